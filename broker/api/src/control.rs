@@ -1,0 +1,167 @@
+//! The declarative HTTP API through which the operator drives a region.
+//!
+//! It is served on the control port. Every call needs `Authorization: Bearer <token>`; `/healthz` and
+//! `/readyz` beside it need none. A failed call answers `{"reason": "..."}`.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::names::{NamespaceName, TopicName};
+use crate::spec::{FederationSpec, NamespaceSpec, TenantSpec, TopicSpec};
+
+/// `POST` an [`ApplyRequest`], get an [`ApplyResponse`].
+pub const APPLY_PATH: &str = "/geminga/v1/apply";
+/// `GET`, with `?after=` set to the last page's `next`, for an [`ObjectPage`].
+pub const OBJECTS_PATH: &str = "/geminga/v1/objects";
+/// `GET` a [`RegionState`]. Cheap enough to poll every second.
+pub const REGION_PATH: &str = "/geminga/v1/region";
+/// The most changes in one [`ApplyRequest`].
+pub const MAX_CHANGES: usize = 1000;
+
+/// The object that declares something. It has no UID, so a re-created object owns what its forerunner did.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Owner {
+    pub kind: String,
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),
+            None => write!(f, "{} {}", self.kind, self.name),
+        }
+    }
+}
+
+/// Something that can be owned.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Target {
+    Tenant(String),
+    Namespace(NamespaceName),
+    Topic(TopicName),
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tenant(name) => write!(f, "tenant {name}"),
+            Self::Namespace(name) => write!(f, "namespace {name}"),
+            Self::Topic(name) => write!(f, "topic {name}"),
+        }
+    }
+}
+
+/// Changes are made in order, and each succeeds or fails alone. Repeating one is harmless.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ApplyRequest {
+    pub changes: Vec<Change>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub enum Change {
+    /// Until the first of these, the region has id 1 and no peers.
+    Federation(FederationSpec),
+    Tenant { name: String, owner: Owner, spec: TenantSpec },
+    Namespace { name: NamespaceName, owner: Owner, spec: NamespaceSpec },
+    Topic { name: TopicName, owner: Owner, spec: TopicSpec },
+    /// The owner is gone. The target keeps its data and policies, and is an orphan until it is claimed again.
+    Release { target: Target, owner: Owner },
+}
+
+/// One outcome for each change, in order.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ApplyResponse {
+    pub outcomes: Vec<Outcome>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Outcome {
+    Unchanged,
+    Created,
+    Updated,
+    /// It existed with no owner.
+    Adopted,
+    /// The manifest is the same, but something that it sets had been changed by other means.
+    Repaired,
+    /// Nothing changed. The message gives the cause, then the remedy.
+    Refused { reason: Refusal, message: String },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Refusal {
+    /// Its tenant or namespace is not there yet.
+    MissingParent,
+    /// Another object owns it.
+    Conflict,
+    /// The spec breaks a rule that holds whatever is stored.
+    Invalid,
+    /// The spec does not fit what is stored: fewer partitions, another replication mode or region id.
+    Incompatible,
+}
+
+/// Targets that have an owner.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct ObjectPage {
+    pub objects: Vec<Owned>,
+    /// Set while more pages follow, even if this one is empty.
+    pub next: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owned {
+    pub target: Target,
+    pub owner: Owner,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RegionState {
+    pub name: String,
+    pub id: u8,
+    /// Random, and new when the disks are.
+    pub store_id: String,
+    /// Changes when the broker restarts or something owned is changed by other means. Then apply everything again.
+    pub revision: String,
+    /// One for each peer.
+    pub links: Vec<LinkState>,
+    pub tenants: Vec<TenantState>,
+}
+
+/// The link that carries this region's messages to one peer.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct LinkState {
+    pub region: String,
+    /// Why the link is down, or `None` while it is up. The text stays the same for as long as the cause does.
+    pub down: Option<String>,
+    /// Entries that the peer has not confirmed. It moves fast, so it does not belong in status.
+    pub unshipped_entries: u64,
+    /// Topics that the peer will not take although the link is up. At most 1,000 are listed.
+    pub stuck: Vec<StuckTopic>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StuckTopic {
+    pub topic: TopicName,
+    pub message: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TenantState {
+    pub name: String,
+    /// Exact, so round it before it goes into status.
+    pub storage_bytes: u64,
+    pub partitions: u64,
+    /// Why its producers are refused, if they are.
+    pub blocked: Option<String>,
+    /// Namespaces and topics whose manifests are gone. At most 100 are listed.
+    pub orphans: Vec<Target>,
+}

@@ -1,0 +1,9 @@
+//! The types that Geminga's operator and broker share.
+//!
+//! Nothing here knows Kubernetes, sockets or storage.
+
+pub mod config;
+pub mod control;
+pub mod names;
+pub mod policies;
+pub mod spec;

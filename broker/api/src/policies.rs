@@ -1,0 +1,87 @@
+//! Settings that a namespace gives its topics, and that a topic may override.
+
+use serde::{Deserialize, Serialize};
+
+/// An unset field falls back from the topic to its namespace, then to the broker's default.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct Policies {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub deduplication: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retention: Option<Retention>,
+    /// Unacknowledged messages older than this are skipped. 0 turns expiry off.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message_ttl_seconds: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backlog_size_quota: Option<BacklogQuota>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backlog_age_quota: Option<BacklogQuota>,
+    /// The most unacknowledged messages that one Shared or Key_Shared consumer may hold. 0 is no cap.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_unacked_per_consumer: Option<u32>,
+    /// For each partition.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub publish_rate: Option<Rate>,
+    /// Read from a namespace only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auto_create: Option<AutoCreate>,
+}
+
+impl Policies {
+    /// These policies, with each unset field taken from `parent`.
+    pub fn or(&self, parent: &Self) -> Self {
+        Self {
+            deduplication: self.deduplication.or(parent.deduplication),
+            retention: self.retention.or(parent.retention),
+            message_ttl_seconds: self.message_ttl_seconds.or(parent.message_ttl_seconds),
+            backlog_size_quota: self.backlog_size_quota.or(parent.backlog_size_quota),
+            backlog_age_quota: self.backlog_age_quota.or(parent.backlog_age_quota),
+            max_unacked_per_consumer: self.max_unacked_per_consumer.or(parent.max_unacked_per_consumer),
+            publish_rate: self.publish_rate.or(parent.publish_rate),
+            auto_create: self.auto_create.or(parent.auto_create),
+        }
+    }
+}
+
+/// How long a partition keeps messages that nobody awaits. `None` is unlimited.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Retention {
+    pub max_age_seconds: Option<u64>,
+    pub max_bytes: Option<u64>,
+}
+
+/// A cap on the slowest subscription's backlog in one partition.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct BacklogQuota {
+    /// Bytes for a size quota, seconds for an age quota.
+    pub limit: u64,
+    pub when_full: WhenFull,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum WhenFull {
+    HoldProducers,
+    RejectProducers,
+    DropOldest,
+}
+
+/// `None` is unlimited.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct Rate {
+    pub bytes_per_second: Option<u64>,
+    pub messages_per_second: Option<u64>,
+}
+
+/// What happens when a client uses a topic that does not exist.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct AutoCreate {
+    pub allow: bool,
+    /// 0 creates a plain topic.
+    #[serde(default)]
+    pub partitions: u32,
+}

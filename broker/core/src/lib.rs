@@ -1,0 +1,1 @@
+//! The Geminga broker's decisions, with no I/O.

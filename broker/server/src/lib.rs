@@ -1,0 +1,1 @@
+//! The Geminga broker's sockets and tasks.

@@ -1,0 +1,20 @@
+//! The Geminga broker's storage interfaces and its embedded store.
+//!
+//! Everything above [`Logs`] and [`Catalog`] is the same code whatever stands behind them.
+
+mod catalog;
+mod error;
+mod log;
+
+use std::sync::Arc;
+
+pub use catalog::{Catalog, Change, Event, Expect, Item, Lifetime, MAX_VALUE_BYTES, Version};
+pub use error::Error;
+pub use log::{Extent, Log, Logs, MAX_RECORD_BYTES, Priority, ReadLimit, Record, Space};
+
+/// A region's storage.
+#[derive(Clone)]
+pub struct Store {
+    pub logs: Arc<dyn Logs>,
+    pub catalog: Arc<dyn Catalog>,
+}

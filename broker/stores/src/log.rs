@@ -1,0 +1,98 @@
+//! Named, durable sequences of records with dense offsets.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::future::BoxFuture;
+
+use crate::Error;
+
+/// The most bytes in one record, head and body together.
+pub const MAX_RECORD_BYTES: usize = 64 << 20;
+
+/// All of a region's logs. A name is any text of up to 2 KiB with no control characters.
+#[async_trait]
+pub trait Logs: Send + Sync {
+    /// Becomes the log's only writer: earlier handles are fenced, and each append made through them is either in
+    /// the returned handle's extent or lost for good. A log that was never appended to is empty, starts at 0, and
+    /// costs nothing once its handle is dropped.
+    async fn open(&self, name: &str, priority: Priority) -> Result<Arc<dyn Log>, Error>;
+
+    /// Up to `limit` logs that hold a record and whose names begin with `prefix`, in name order, after `after`.
+    async fn list(&self, prefix: &str, after: Option<&str>, limit: usize) -> Result<Vec<(String, Extent)>, Error>;
+
+    /// Fences the log and durably forgets it, offsets included. Deleting a missing log succeeds.
+    async fn delete(&self, name: &str) -> Result<(), Error>;
+
+    /// Cheap enough to ask before each append.
+    fn space(&self) -> Space;
+
+    /// Waits until the store can no longer be trusted to write, as after a failed sync, and says why.
+    async fn failure(&self) -> Error;
+
+    /// Finishes pending writes and lets go of the storage. Later calls fail.
+    async fn close(&self) -> Result<(), Error>;
+}
+
+#[async_trait]
+pub trait Log: Send + Sync {
+    /// What is durable. An append is counted before its future resolves.
+    fn extent(&self) -> Extent;
+
+    /// Queues records at the next offsets, during the call. The future resolves once they are durable.
+    ///
+    /// Appends become durable in call order, and a crash keeps a prefix of the records. After one fails, all later
+    /// ones through this handle fail too, so that the log has no gap. The caller bounds what it has in flight.
+    fn append(&self, records: Vec<Record>) -> BoxFuture<'static, Result<(), Error>>;
+
+    /// Durable records from `from` on, each as its head followed by its body, checksums verified. It gives at
+    /// least one, whatever its size, unless `from` is at or past the end; it may give fewer than the limit.
+    async fn read(&self, from: u64, limit: ReadLimit) -> Result<Vec<Bytes>, Error>;
+
+    /// Drops the records below `before`, which is clipped to the end. Offsets never change, even when the log
+    /// is left empty. It takes effect at once, but a crash may bring the records back.
+    async fn trim(&self, before: u64) -> Result<(), Error>;
+
+    /// Durably drops the records from `from` on, so that the next append takes that offset. `from` may not be
+    /// below the start, and no append may be in flight.
+    async fn truncate(&self, from: u64) -> Result<(), Error>;
+}
+
+/// One record in two pieces, so that a payload need not be copied to put a header on it.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Record {
+    pub head: Bytes,
+    pub body: Bytes,
+}
+
+/// A log holds the offsets `start..end`, in `bytes` of heads and bodies.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Extent {
+    pub start: u64,
+    pub end: u64,
+    pub bytes: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct ReadLimit {
+    pub records: usize,
+    pub bytes: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Priority {
+    /// Messages. Refused with [`Error::Full`] when only the reserve is left.
+    Bulk,
+    /// Acks and checkpoints, which are what frees space. They may use the reserve.
+    Essential,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Space {
+    Plenty,
+    /// Time to drop what nobody awaits.
+    Short,
+    /// Bulk appends are being refused.
+    Full,
+}

@@ -1,0 +1,1 @@
+//! A frame-level Pulsar client and other aids for Geminga's tests.

@@ -1,0 +1,1 @@
+//! Geminga's Kubernetes resource types, defaults and validation.

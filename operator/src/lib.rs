@@ -1,0 +1,1 @@
+//! Geminga's planning, Kubernetes controllers and local runner.
