@@ -6,4 +6,5 @@ pub mod config;
 pub mod control;
 pub mod names;
 pub mod policies;
+pub mod schema;
 pub mod spec;

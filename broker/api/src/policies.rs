@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::schema::Compatibility;
+
 /// An unset field falls back from the topic to its namespace, then to the broker's default.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default, deny_unknown_fields)]
@@ -23,6 +25,17 @@ pub struct Policies {
     /// For each partition.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub publish_rate: Option<Rate>,
+    /// Compact a partition once this many bytes have arrived since it last was. 0 is only on request.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compaction_threshold_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema_compatibility: Option<Compatibility>,
+    /// Whether clients may add schema versions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema_auto_update: Option<bool>,
+    /// Whether a topic with a schema refuses producers that have none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub schema_required: Option<bool>,
     /// Read from a namespace only.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auto_create: Option<AutoCreate>,
@@ -39,6 +52,10 @@ impl Policies {
             backlog_age_quota: self.backlog_age_quota.or(parent.backlog_age_quota),
             max_unacked_per_consumer: self.max_unacked_per_consumer.or(parent.max_unacked_per_consumer),
             publish_rate: self.publish_rate.or(parent.publish_rate),
+            compaction_threshold_bytes: self.compaction_threshold_bytes.or(parent.compaction_threshold_bytes),
+            schema_compatibility: self.schema_compatibility.or(parent.schema_compatibility),
+            schema_auto_update: self.schema_auto_update.or(parent.schema_auto_update),
+            schema_required: self.schema_required.or(parent.schema_required),
             auto_create: self.auto_create.or(parent.auto_create),
         }
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::policies::{Policies, Rate};
+use crate::schema::SchemaSpec;
 
 /// The most partitions that one topic may have.
 pub const MAX_PARTITIONS: u32 = 10_000;
@@ -77,4 +78,6 @@ pub struct TopicSpec {
     pub policies: Policies,
     /// Created on every partition, at its first message, if missing. Others are left alone.
     pub subscriptions: BTreeSet<String>,
+    /// Added as a version if the topic lacks it. Other versions are left alone.
+    pub schema: Option<SchemaSpec>,
 }
