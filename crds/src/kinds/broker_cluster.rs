@@ -1,0 +1,261 @@
+//! BrokerCluster: one region's brokers, storage and addresses.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::api::core::v1::{Affinity, LocalObjectReference, ResourceRequirements, Toleration};
+use kube::CustomResource;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
+
+use super::{declared_name, default_federation};
+use crate::rules::{host, immutable, keyed_by, object_name, region_name, rule, rule_at, text, upstream};
+use crate::{BrokerClusterStatus, Size};
+
+/// The brokers to run.
+#[derive(CustomResource, Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "geminga.io",
+    version = "v1alpha1",
+    kind = "BrokerCluster",
+    namespaced,
+    status = "BrokerClusterStatus",
+    derive = "PartialEq",
+    category = "geminga",
+    shortname = "gbc",
+    doc = "One region's brokers and their storage. It is the only object that differs between regions.",
+    printcolumn(name = "Region", type_ = "string", json_path = ".status.region"),
+    printcolumn(name = "URL", type_ = "string", json_path = ".status.listeners[0].serviceURL")
+)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(transform = immutable("federation"), transform = immutable("region"))]
+#[schemars(transform = rule_at(
+    "listeners",
+    "has(self.listeners) && size(self.listeners) > 0",
+    "the default listener needs TLS and login, which this version lacks; \
+     add one such as {name: apps, tls: {mode: Disabled}, authentication: {mode: Disabled}}",
+))]
+pub struct BrokerClusterSpec {
+    /// The Federation that this region belongs to. A lone region needs no such object. Immutable.
+    #[serde(default = "default_federation")]
+    #[schemars(transform = object_name)]
+    pub federation: String,
+    /// The region's name in its Federation, which Pulsar calls the cluster name. Unset, it is this object's name.
+    /// Immutable.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = region_name)]
+    pub region: Option<String>,
+    /// The brokers' container image. Unset, it follows the operator's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = text(512, "^[!-~]+$", "is not an image; write it like geminga:0.1.0"))]
+    pub image: Option<String>,
+    /// The broker pods.
+    #[serde(default)]
+    pub brokers: Brokers,
+    /// Where messages are kept.
+    #[serde(default)]
+    pub storage: Storage,
+    /// Addresses for clients. Each gets a Service with ports 6650 (Pulsar) and 8080 (HTTP).
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 8), transform = keyed_by("name"))]
+    pub listeners: Vec<Listener>,
+    /// The address for other regions, on port 6652.
+    #[serde(default)]
+    pub peer: PeerListener,
+}
+
+/// A rule on the whole object, since only there can it read `metadata.name`.
+pub(crate) fn names_services(schema: &mut Schema) {
+    rule(
+        "size(self.metadata.name) <= 40 && self.metadata.name.matches('^[a-z][-a-z0-9]*$')",
+        "metadata.name cannot begin a Service's name; \
+         use up to 40 lower-case letters, digits and dashes, starting with a letter",
+    )(schema);
+}
+
+impl BrokerCluster {
+    pub fn region(&self) -> &str {
+        declared_name(&self.spec.region, &self.metadata)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct Brokers {
+    /// 1, or 0 to stop the region and keep its data.
+    #[schemars(transform = rule("self <= 1", "embedded storage serves one broker; set it to 1, or to 0 to stop the region"))]
+    pub replicas: u32,
+    /// The broker container's CPU and memory, as in a Pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "resources")]
+    pub resources: Option<ResourceRequirements>,
+    /// Labels, annotations and placement for the broker pods.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pod_template: Option<PodTemplate>,
+}
+
+impl Default for Brokers {
+    fn default() -> Self {
+        Self { replicas: 1, resources: None, pod_template: None }
+    }
+}
+
+/// Upstream's schema takes any text as a quantity, which would fail only once the StatefulSet is applied.
+fn resources(_: &mut SchemaGenerator) -> Schema {
+    let pattern = r"^([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[mkMGTPE]|[eE][0-9]+)?$";
+    let quantity = json_schema!({"x-kubernetes-int-or-string": true, "pattern": pattern, "minimum": 0});
+    let amounts = json_schema!({"type": "object", "additionalProperties": quantity});
+    json_schema!({"type": "object", "properties": {"requests": amounts, "limits": amounts}})
+}
+
+/// A subset of a pod template, so that no override can take a pod out of the `restricted` Pod Security level.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PodTemplate {
+    /// Added to each pod's metadata.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metadata: Option<PodMetadata>,
+    /// Added to each pod's spec.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spec: Option<PodPlacement>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct PodMetadata {
+    /// As in a Pod. The operator's own labels win.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub labels: BTreeMap<String, String>,
+    /// As in a Pod.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct PodPlacement {
+    /// As in a Pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_selector: Option<BTreeMap<String, String>>,
+    /// As in a Pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = upstream)]
+    pub affinity: Option<Affinity>,
+    /// As in a Pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = upstream)]
+    pub tolerations: Option<Vec<Toleration>>,
+    /// As in a Pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority_class_name: Option<String>,
+    /// As in a Pod.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = upstream)]
+    pub image_pull_secrets: Option<Vec<LocalObjectReference>>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Storage {
+    /// One volume, attached to one broker. Its claim outlives this object.
+    pub embedded: EmbeddedStorage,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+#[schemars(transform = immutable("storageClassName"))]
+pub struct EmbeddedStorage {
+    /// The volume's size. It can grow if its storage class allows, and never shrinks.
+    pub size: Size,
+    /// Unset, it is the Kubernetes cluster's default class. Immutable.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = object_name)]
+    pub storage_class_name: Option<String>,
+}
+
+impl Default for EmbeddedStorage {
+    fn default() -> Self {
+        Self { size: Size { bytes: 10 << 30 }, storage_class_name: None }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Listener {
+    /// Names the listener and its Service.
+    #[schemars(transform = text(20, "^[a-z]([-a-z0-9]*[a-z0-9])?$", "use lower-case letters, digits and dashes, starting with a letter"))]
+    #[schemars(transform = rule("!(self in ['peer', 'control', 'brokers'])", "peer, control and brokers are reserved; choose another name"))]
+    pub name: String,
+    /// The host name or IP address by which clients reach this listener. Unset, it is the Service's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = host)]
+    pub host: Option<String>,
+    /// The listener's Service.
+    #[serde(default)]
+    pub service: ServiceOptions,
+    /// Encryption between clients and brokers.
+    #[serde(default)]
+    pub tls: Tls,
+    /// Whether clients must log in.
+    #[serde(default)]
+    pub authentication: Authentication,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Tls {
+    /// This version supports only `Disabled`, which must be written out.
+    #[schemars(transform = rule("self == 'Disabled'", "this version has no TLS for clients; set tls.mode to Disabled"))]
+    pub mode: Requirement,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Authentication {
+    /// This version supports only `Disabled`, which must be written out: whoever reaches the listener can use every
+    /// tenant.
+    #[schemars(transform = rule("self == 'Disabled'", "this version has no login; set authentication.mode to Disabled"))]
+    pub mode: Requirement,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Requirement {
+    #[default]
+    Required,
+    Disabled,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct PeerListener {
+    /// The Service that other regions connect to.
+    pub service: ServiceOptions,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ServiceOptions {
+    /// As in a Service.
+    #[serde(rename = "type")]
+    pub type_: ServiceType,
+    /// Added to the Service, for example to configure a load balancer.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ServiceType {
+    #[default]
+    ClusterIP,
+    NodePort,
+    LoadBalancer,
+}
+
+impl ServiceType {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::ClusterIP => "ClusterIP",
+            Self::NodePort => "NodePort",
+            Self::LoadBalancer => "LoadBalancer",
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! TopicNamespace: a group of topics that share replication and policies.
+
+use geminga_api::names::{NameError, NamespaceName};
+use geminga_api::policies::AutoCreate;
+use geminga_api::spec::{self, MAX_PARTITIONS};
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::declared_name;
+use crate::rules::{immutable, object_name, region_set, rule_at, segment};
+use crate::{DeletionPolicy, Policies, Tenant, TopicNamespaceStatus};
+
+/// The namespace's tenant, replication and policies.
+#[derive(CustomResource, Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "geminga.io",
+    version = "v1alpha1",
+    kind = "TopicNamespace",
+    namespaced,
+    status = "TopicNamespaceStatus",
+    derive = "PartialEq",
+    category = "geminga",
+    shortname = "gns",
+    doc = "A Pulsar namespace: a group of topics that share replication and policies.",
+    printcolumn(name = "Tenant", type_ = "string", json_path = ".spec.tenant"),
+    printcolumn(name = "Replication", type_ = "string", json_path = ".spec.replication.mode")
+)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[schemars(transform = immutable("tenant"), transform = immutable("name"))]
+pub struct TopicNamespaceSpec {
+    /// The Tenant object that it belongs to, which must list this Kubernetes namespace in `owners`. Immutable.
+    #[schemars(transform = object_name)]
+    pub tenant: String,
+    /// The namespace's name in Pulsar, for one that Kubernetes forbids. Unset, it is this object's name. Immutable.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(transform = segment(255))]
+    pub name: Option<String>,
+    /// Which regions hold its topics. Unset, each region has a separate copy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replication: Option<Replication>,
+    /// What happens when a client uses a topic that does not exist. Unset, a plain topic is created.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub auto_create_topics: Option<AutoCreateTopics>,
+    /// Settings for all of its topics. A Topic may override each.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub policies: Option<Policies>,
+    /// `Retain`: deleting this object keeps the namespace's messages, and applying it again brings them back.
+    #[serde(default)]
+    pub deletion_policy: DeletionPolicy,
+}
+
+impl TopicNamespace {
+    /// Its name in Pulsar, given the Tenant that `spec.tenant` names.
+    pub fn pulsar_name(&self, tenant: &Tenant) -> Result<NamespaceName, NameError> {
+        NamespaceName::new(tenant.pulsar_name(), declared_name(&self.spec.name, &self.metadata))
+    }
+}
+
+impl TopicNamespaceSpec {
+    pub fn to_api(&self) -> spec::NamespaceSpec {
+        let mut policies = self.policies.as_ref().map(Policies::to_api).unwrap_or_default();
+        policies.auto_create = self.auto_create_topics.map(|auto| AutoCreate {
+            allow: auto.mode == AutoCreateMode::Allow,
+            partitions: auto.partitions.unwrap_or(0),
+        });
+        spec::NamespaceSpec { replication: self.replication.as_ref().map(Replication::to_api), policies }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Replication {
+    /// With `ActiveActive`, every listed region takes messages and copies them to the others. With `None`, nothing is
+    /// copied. `None` may become `ActiveActive`, but not the reverse.
+    pub mode: ReplicationMode,
+    /// The regions that take messages. One that is dropped keeps what it holds.
+    #[schemars(transform = region_set)]
+    pub regions: Vec<String>,
+}
+
+impl Replication {
+    pub fn to_api(&self) -> spec::Replication {
+        let mode = match self.mode {
+            ReplicationMode::None => spec::ReplicationMode::None,
+            ReplicationMode::ActiveActive => spec::ReplicationMode::ActiveActive,
+        };
+        spec::Replication { mode, regions: self.regions.iter().cloned().collect() }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum ReplicationMode {
+    None,
+    ActiveActive,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(transform = rule_at(
+    "partitions",
+    "self.mode == 'Allow' || !has(self.partitions)",
+    "has no effect while mode is Deny; remove it, or set mode to Allow",
+))]
+pub struct AutoCreateTopics {
+    /// `Allow` creates the topic, and `Deny` refuses the client.
+    pub mode: AutoCreateMode,
+    /// How many partitions such a topic gets. Unset, it is a plain topic.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1, max = MAX_PARTITIONS))]
+    pub partitions: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum AutoCreateMode {
+    #[default]
+    Allow,
+    Deny,
+}

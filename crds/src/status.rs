@@ -1,0 +1,112 @@
+//! What each kind reports. Status follows kstatus, and is a copy of what the brokers hold.
+//!
+//! Status types accept unknown fields, so that an older operator can read what a newer one wrote.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::rules::{keyed_by, upstream};
+
+/// The `observedGeneration` of an object that the operator has not seen. Without one, kstatus calls it current.
+pub const UNOBSERVED: i64 = -1;
+
+/// Declares a status: the two fields that kstatus reads, then the kind's own.
+macro_rules! status {
+    ($name:ident { $($(#[$attribute:meta])* $field:ident: $type:ty,)* }) => {
+        #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+        #[serde(rename_all = "camelCase", default)]
+        pub struct $name {
+            /// The `metadata.generation` that this status describes, or -1 before the operator has seen the object.
+            pub observed_generation: i64,
+            /// `Ready`, and `Reconciling` or `Stalled` while one is true. `Stalled` needs an edit.
+            #[serde(skip_serializing_if = "Vec::is_empty")]
+            #[schemars(transform = keyed_by("type"), transform = upstream)]
+            pub conditions: Vec<Condition>,
+            $($(#[$attribute])* pub $field: $type,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { observed_generation: UNOBSERVED, conditions: Vec::new(), $($field: Default::default(),)* }
+            }
+        }
+    };
+}
+
+status!(BrokerClusterStatus {
+    /// The region that it serves.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    region: Option<String>,
+    /// The region's public key, as PEM. Copy it into the Federation for regions in other Kubernetes clusters.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    public_key: Option<String>,
+    /// Where clients connect.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    listeners: Vec<ListenerStatus>,
+});
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ListenerStatus {
+    /// The listener's name.
+    pub name: String,
+    /// The URL for Pulsar clients.
+    #[serde(rename = "serviceURL")]
+    pub service_url: String,
+    /// The URL of Pulsar's REST API.
+    #[serde(rename = "adminURL")]
+    pub admin_url: String,
+}
+
+status!(FederationStatus {
+    /// The links that leave the regions in this Kubernetes cluster.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    links: Vec<LinkStatus>,
+});
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct LinkStatus {
+    /// The region that sends.
+    pub from: String,
+    /// The region that receives.
+    pub to: String,
+    /// Whether messages can cross.
+    pub up: bool,
+    /// What is wrong, if anything.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+}
+
+status!(TenantStatus {
+    /// What the tenant uses in each region of this Kubernetes cluster.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    usage: Vec<Usage>,
+    /// Namespaces and topics that are kept although their manifests are gone. At most 100 are listed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    orphans: Vec<String>,
+});
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Usage {
+    /// The region's name.
+    pub region: String,
+    /// Stored message bytes, rounded, such as `12Mi`.
+    pub storage: String,
+    /// Partitions over all its topics. A plain topic counts as one.
+    pub partitions: u64,
+    /// Why its producers are refused, if they are.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub blocked: Option<String>,
+}
+
+status!(TopicNamespaceStatus {
+    /// The name that Pulsar's tools use: `tenant/namespace`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
+});
+
+status!(TopicStatus {
+    /// The name that clients use: `persistent://tenant/namespace/topic`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
+});
