@@ -45,6 +45,9 @@ fn tidy(schema: &mut Value) {
     let Some(node) = schema.as_object_mut() else { return };
     // The API server then drops `field: null`, so a rule never meets a null.
     node.remove("nullable");
+    if let Some(Value::Array(values)) = node.get_mut("enum") {
+        values.retain(|value| !value.is_null());
+    }
     node.remove("title");
     // Kubernetes knows no unsigned formats, and warns about them. The bounds say the same.
     if node.get("format").and_then(Value::as_str).is_some_and(|format| format.starts_with("uint")) {

@@ -8,13 +8,17 @@
 
 mod definitions;
 mod kinds;
+pub mod manifests;
+mod object;
 mod policies;
 mod rules;
 mod status;
 mod units;
+pub mod validate;
 
 pub use definitions::definitions;
 pub use kinds::*;
+pub use object::{Object, ObjectId};
 pub use policies::*;
 pub use status::*;
 pub use units::*;

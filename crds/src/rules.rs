@@ -1,6 +1,7 @@
 //! Pieces of schema that the kinds share, for `#[schemars(transform = ...)]`.
 //!
 //! The API server prices each CEL rule by its worst case, so whatever a rule reads needs a length limit.
+//! Patterns spell out their character classes: `\d` and `\w` are ASCII there, but Unicode offline.
 
 use schemars::Schema;
 use serde_json::{Value, json};
@@ -42,7 +43,11 @@ pub(crate) fn text(max_length: u32, pattern: &str, message: &str) -> impl FnMut(
 
 /// A Pulsar tenant, namespace or cluster name.
 pub(crate) fn segment(max_length: u32) -> impl FnMut(&mut Schema) {
-    text(max_length, r"^(\.*[-\w=:][-\w=:.]*)$", "is not a valid name; use letters, digits and -_=:. characters")
+    text(
+        max_length,
+        r"^(\.*[-A-Za-z0-9_=:][-A-Za-z0-9_=:.]*)$",
+        "is not a valid name; use letters, digits and -_=:. characters",
+    )
 }
 
 pub(crate) fn region_name(schema: &mut Schema) {

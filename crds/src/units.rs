@@ -12,7 +12,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::rules::text;
+use crate::rules::{rule, text};
 
 const UNLIMITED: &str = "Unlimited";
 const MAX_LENGTH: u32 = 64;
@@ -101,7 +101,7 @@ const SIZE_UNITS: [(&str, u64); 10] = [
 
 impl Unit for Size {
     const NAME: &str = "Size";
-    const PATTERN: &str = r"[1-9]\d{0,18}|([1-9]\d{0,8}(\.\d{1,3})?|0\.0{0,2}[1-9]\d{0,2})(k|Ki|[MGTP]i?)";
+    const PATTERN: &str = r"[1-9][0-9]{0,18}|([1-9][0-9]{0,8}(\.[0-9]{1,3})?|0\.0{0,2}[1-9][0-9]{0,2})(k|Ki|[MGTP]i?)";
     const COMPLAINT: &str = "is not a size above zero; write it like 10Gi, 1.5Ti or 500M, or as a number of bytes";
     const TAKES_INTEGERS: bool = true;
 }
@@ -166,7 +166,7 @@ impl<T: Unit> fmt::Display for Limit<T> {
 }
 
 fn shape<T: Unit>() -> Regex {
-    Regex::new(&format!("(?-u)^({})$", T::PATTERN)).expect("a unit's pattern is valid")
+    Regex::new(&format!("^({})$", T::PATTERN)).expect("a unit's pattern is valid")
 }
 
 fn check<T: Unit>(shape: &Regex, text: &str) -> Result<(), UnitError> {
@@ -182,7 +182,10 @@ fn schema<T: Unit>(or_unlimited: bool) -> Schema {
         false => (format!("^({})$", T::PATTERN), T::COMPLAINT.to_owned()),
     };
     if T::TAKES_INTEGERS {
-        return json_schema!({"x-kubernetes-int-or-string": true, "pattern": pattern, "minimum": 1});
+        let mut schema = json_schema!({"x-kubernetes-int-or-string": true, "maxLength": MAX_LENGTH});
+        // The comparison tells text from an integer: the offline evaluator lacks CEL's `type`.
+        rule(&format!("self == string(self) ? self.matches(r'{pattern}') : self > 0"), &complaint)(&mut schema);
+        return schema;
     }
     let mut schema = json_schema!({"type": "string"});
     text(MAX_LENGTH, &pattern, &complaint)(&mut schema);

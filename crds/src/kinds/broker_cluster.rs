@@ -180,6 +180,16 @@ impl Default for EmbeddedStorage {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(transform = rule_at(
+    "tls.mode",
+    "self.tls.mode == 'Disabled'",
+    "this version has no TLS for clients; set tls.mode to Disabled",
+))]
+#[schemars(transform = rule_at(
+    "authentication.mode",
+    "self.authentication.mode == 'Disabled'",
+    "this version has no login; set authentication.mode to Disabled",
+))]
 pub struct Listener {
     /// Names the listener and its Service.
     #[schemars(transform = text(20, "^[a-z]([-a-z0-9]*[a-z0-9])?$", "use lower-case letters, digits and dashes, starting with a letter"))]
@@ -204,7 +214,6 @@ pub struct Listener {
 #[serde(default, deny_unknown_fields)]
 pub struct Tls {
     /// This version supports only `Disabled`, which must be written out.
-    #[schemars(transform = rule("self == 'Disabled'", "this version has no TLS for clients; set tls.mode to Disabled"))]
     pub mode: Requirement,
 }
 
@@ -213,7 +222,6 @@ pub struct Tls {
 pub struct Authentication {
     /// This version supports only `Disabled`, which must be written out: whoever reaches the listener can use every
     /// tenant.
-    #[schemars(transform = rule("self == 'Disabled'", "this version has no login; set authentication.mode to Disabled"))]
     pub mode: Requirement,
 }
 

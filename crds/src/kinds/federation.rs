@@ -110,7 +110,7 @@ pub struct PublicKey {
     /// The `status.publicKey` of the region's BrokerCluster.
     #[schemars(transform = text(
         2048,
-        r"^\s*-----BEGIN PUBLIC KEY-----[\sA-Za-z0-9+/=]+-----END PUBLIC KEY-----\s*$",
+        r"^[ \r\n]*-----BEGIN PUBLIC KEY-----[ \r\nA-Za-z0-9+/=]+-----END PUBLIC KEY-----[ \r\n]*$",
         "is not a PUBLIC KEY block; copy status.publicKey from the region's BrokerCluster",
     ))]
     pub pem: String,

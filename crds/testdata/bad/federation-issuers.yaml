@@ -1,0 +1,9 @@
+# expect: spec.issuers
+# offline: unknown field
+apiVersion: geminga.io/v1alpha1
+kind: Federation
+metadata:
+  name: sample
+spec:
+  regions: [{name: eu, id: 1}]
+  issuers: [{name: corp}]

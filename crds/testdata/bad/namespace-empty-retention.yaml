@@ -1,0 +1,8 @@
+# expect: sets no limit
+apiVersion: geminga.io/v1alpha1
+kind: TopicNamespace
+metadata:
+  name: sample
+spec:
+  tenant: payments
+  policies: {retention: {}}

@@ -1,0 +1,9 @@
+# expect: "ActiveStandby"
+# offline: use one of: None, ActiveActive
+apiVersion: geminga.io/v1alpha1
+kind: TopicNamespace
+metadata:
+  name: sample
+spec:
+  tenant: payments
+  replication: {mode: ActiveStandby, regions: [eu, us]}

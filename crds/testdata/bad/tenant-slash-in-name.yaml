@@ -1,0 +1,8 @@
+# expect: is not a valid name
+# offline: spec.name
+apiVersion: geminga.io/v1alpha1
+kind: Tenant
+metadata:
+  name: sample
+spec:
+  name: a/b

@@ -1,0 +1,8 @@
+# expect: need a definition
+apiVersion: geminga.io/v1alpha1
+kind: Topic
+metadata:
+  name: sample
+spec:
+  topicNamespace: orders
+  schema: {type: Avro}

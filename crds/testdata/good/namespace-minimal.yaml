@@ -1,0 +1,6 @@
+apiVersion: geminga.io/v1alpha1
+kind: TopicNamespace
+metadata:
+  name: sample
+spec:
+  tenant: payments

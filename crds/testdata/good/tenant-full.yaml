@@ -1,0 +1,12 @@
+apiVersion: geminga.io/v1alpha1
+kind: Tenant
+metadata:
+  name: sample
+spec:
+  name: Pay_Ments
+  owners: [{namespace: team-pay}, {namespace: team-fraud}]
+  regions: [eu, us]
+  quotaPerRegion:
+    storage: 500Gi
+    publish: {bytesPerSecond: 1048576, messagesPerSecond: 20000}
+  deletionPolicy: Retain

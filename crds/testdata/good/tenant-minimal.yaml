@@ -1,0 +1,5 @@
+apiVersion: geminga.io/v1alpha1
+kind: Tenant
+metadata:
+  name: sample
+spec: {}

@@ -1,0 +1,7 @@
+apiVersion: geminga.io/v1alpha1
+kind: Topic
+metadata:
+  name: sample
+spec:
+  topicNamespace: orders
+  schema: {type: String}

@@ -1,0 +1,18 @@
+# expect: cannot be changed
+apiVersion: geminga.io/v1alpha1
+kind: BrokerCluster
+metadata:
+  name: sample
+spec:
+  listeners:
+    - {name: apps, tls: {mode: Disabled}, authentication: {mode: Disabled}}
+  region: eu
+---
+apiVersion: geminga.io/v1alpha1
+kind: BrokerCluster
+metadata:
+  name: sample
+spec:
+  listeners:
+    - {name: apps, tls: {mode: Disabled}, authentication: {mode: Disabled}}
+  region: us

@@ -1,0 +1,14 @@
+apiVersion: geminga.io/v1alpha1
+kind: TopicNamespace
+metadata:
+  name: sample
+spec:
+  tenant: payments
+---
+apiVersion: geminga.io/v1alpha1
+kind: TopicNamespace
+metadata:
+  name: sample
+spec:
+  tenant: payments
+  replication: {mode: ActiveActive, regions: [eu, us]}

@@ -1,0 +1,14 @@
+# expect: cannot be changed
+apiVersion: geminga.io/v1alpha1
+kind: Topic
+metadata:
+  name: sample
+spec:
+  topicNamespace: orders
+---
+apiVersion: geminga.io/v1alpha1
+kind: Topic
+metadata:
+  name: sample
+spec:
+  topicNamespace: refunds
