@@ -39,7 +39,7 @@ macro_rules! any_of {
             }
 
             /// `None` if `kind` is not one of [`Self::KINDS`].
-            pub(crate) fn from_json(
+            pub fn from_json(
                 kind: &str,
                 json: &Value,
             ) -> Option<Result<Self, serde_path_to_error::Error<serde_json::Error>>> {

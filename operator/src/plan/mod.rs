@@ -1,0 +1,147 @@
+//! Planning: objects in; changes for each region and a verdict on each object out. No I/O and no clock.
+//!
+//! The controllers, `geminga up` and `geminga check` all decide through here:
+//!
+//! 1. Gather every object into an [`Inventory`].
+//! 2. [`Plan::new`] binds them. [`Plan::problems`] is all that can be said offline.
+//! 3. [`crate::region::RegionSync`] sends each [`RegionPlan`] to its broker.
+//! 4. [`Plan::status`] turns what was [`Observed`] into each object's status.
+//!
+//! Invariant: an object that is wrong changes nothing in a broker, and keeps what it owns there.
+
+mod inventory;
+mod problem;
+mod regions;
+mod status;
+mod tenancy;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use geminga_api::control::{Change, Owned, Owner, Target};
+
+pub use self::inventory::{Inventory, Item};
+pub use self::problem::{Problem, Severity};
+pub use self::status::{Observed, ready_condition};
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// By BrokerCluster. One that is absent is wrong, and its brokers are left as they are.
+    pub regions: BTreeMap<Owner, Arc<RegionPlan>>,
+    pub verdicts: BTreeMap<Owner, Verdict>,
+}
+
+impl Plan {
+    /// `local` says, by BrokerCluster, how its peers in this Kubernetes cluster or this `up` reach and recognise it.
+    /// It may be empty if nothing will be sent.
+    pub fn new(inventory: &Inventory, local: &BTreeMap<Owner, LocalPeer>) -> Self {
+        let mut plan = Self::default();
+        for item in inventory.iter() {
+            plan.verdicts.insert(item.owner.clone(), Verdict::new(item));
+        }
+        let federations = regions::survey(inventory, &mut plan.verdicts);
+        let declared = tenancy::declare(inventory, &federations, &mut plan.verdicts);
+        for (name, federation) in &federations {
+            plan.regions.extend(federation.plans(name, local, &declared[name]));
+        }
+        plan
+    }
+
+    /// What is wrong, or still missing, whatever the brokers hold.
+    pub fn problems(&self) -> impl Iterator<Item = (&Owner, &Problem)> {
+        self.verdicts
+            .iter()
+            .filter_map(|(owner, verdict)| Some((owner, verdict.problem.as_ref().or(verdict.rival.as_ref())?)))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct LocalPeer {
+    /// `host:port` of the region's peer listener.
+    pub address: String,
+    pub public_key: Option<String>,
+}
+
+/// What planning made of one object.
+#[derive(Debug, Clone)]
+pub struct Verdict {
+    pub item: Arc<Item>,
+    pub problem: Option<Problem>,
+    /// Set if an older object claims the same name. Both are sent, because only the broker knows which one owns it.
+    rival: Option<Problem>,
+    /// For a Tenant, TopicNamespace or Topic whose parents are known.
+    binding: Option<Binding>,
+}
+
+impl Verdict {
+    fn new(item: &Arc<Item>) -> Self {
+        let problem = item.object.as_ref().err().cloned();
+        Self { item: Arc::clone(item), problem, rival: None, binding: None }
+    }
+}
+
+#[derive(Debug, Clone)]
+struct Binding {
+    federation: String,
+    target: Target,
+    /// Unset if the object has a problem.
+    declaration: Option<Declaration>,
+    /// The regions that copy its messages to one another.
+    replicated_in: Arc<[String]>,
+}
+
+/// What one region's broker should hold.
+#[derive(Debug, Clone)]
+pub struct RegionPlan {
+    pub name: String,
+    pub federation: String,
+    /// Unset, the broker keeps the last one that it was given.
+    pub membership: Option<Declaration>,
+    /// Why the region's id is not known. A broker fixes its id with its first message, so one that has never had
+    /// peers is given nothing until then.
+    pub waiting: Option<Problem>,
+    pub declared: Arc<Declared>,
+}
+
+impl RegionPlan {
+    /// In the order to apply them.
+    pub fn declarations(&self) -> impl Iterator<Item = &Declaration> {
+        self.membership.iter().chain(&self.declared.declarations)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Declaration {
+    pub owner: Owner,
+    pub change: Arc<Change>,
+}
+
+/// A federation's tenants, namespaces and topics. Every region gets all of them, and works out its own part.
+#[derive(Debug, Default)]
+pub struct Declared {
+    /// Parents first, then oldest first.
+    declarations: Vec<Declaration>,
+    claims: BTreeMap<Owner, Target>,
+    /// Objects that exist, but whose target cannot be worked out.
+    held: Arc<BTreeSet<Owner>>,
+}
+
+impl Declared {
+    /// False if `owner` is gone, has lost its Tenant's consent, or now names something else.
+    pub fn keeps(&self, owner: &Owner, target: &Target) -> bool {
+        self.claims.get(owner).map_or_else(|| self.held.contains(owner), |claimed| claimed == target)
+    }
+}
+
+/// What a change would own, if anything.
+pub fn claim_of(change: &Change) -> Option<Owned> {
+    let (target, owner) = match change {
+        Change::Tenant { name, owner, .. } => (Target::Tenant(name.clone()), owner),
+        Change::Namespace { name, owner, .. } => (Target::Namespace(name.clone()), owner),
+        Change::Topic { name, owner, .. } => (Target::Topic(name.clone()), owner),
+        Change::Federation(_) | Change::Release { .. } => return None,
+    };
+    Some(Owned { target, owner: owner.clone() })
+}

@@ -1,0 +1,78 @@
+//! What a broker has been told and what it owns, and from that, what to tell it next. No I/O.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use geminga_api::control::{Change, Outcome, Owned, Owner, Target};
+
+use super::Answer;
+use crate::plan::{RegionPlan, claim_of};
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    /// Shared with reports, and copied only when an answer changes.
+    answers: Arc<BTreeMap<Owner, Answer>>,
+    owned: BTreeMap<Target, Owner>,
+}
+
+impl Ledger {
+    pub(super) fn answers(&self) -> Arc<BTreeMap<Owner, Answer>> {
+        Arc::clone(&self.answers)
+    }
+
+    pub(super) fn set_owned(&mut self, owned: Vec<Owned>) {
+        self.owned = owned.into_iter().map(|Owned { target, owner }| (target, owner)).collect();
+    }
+
+    /// An object that comes back must be sent again, even if it is unchanged.
+    pub(super) fn forget_undeclared(&mut self, plan: &RegionPlan) {
+        let declared: BTreeSet<&Owner> = plan.declarations().map(|declaration| &declaration.owner).collect();
+        if self.answers.keys().any(|owner| !declared.contains(owner)) {
+            Arc::make_mut(&mut self.answers).retain(|owner, _| declared.contains(owner));
+        }
+    }
+
+    /// Releases come first, so that a successor can claim the target in the same pass. Refused changes ride along
+    /// with any other, which may be the parent or the release that they await.
+    pub(super) fn due(&self, plan: &RegionPlan, everything: bool, retry_refused: bool) -> Vec<Arc<Change>> {
+        let released = self.owned.iter().filter(|(target, owner)| !plan.declared.keeps(owner, target));
+        let mut due: Vec<_> = released
+            .map(|(target, owner)| Arc::new(Change::Release { target: target.clone(), owner: owner.clone() }))
+            .collect();
+
+        let mut news = !due.is_empty();
+        for declaration in plan.declarations() {
+            let outcome = self.answers.get(&declaration.owner).and_then(|answer| answer.to(&declaration.change));
+            let fresh = everything || outcome.is_none();
+            news |= fresh;
+            if fresh || matches!(outcome, Some(Outcome::Refused { .. })) {
+                due.push(Arc::clone(&declaration.change));
+            }
+        }
+        if news || retry_refused { due } else { Vec::new() }
+    }
+
+    pub(super) fn record(&mut self, plan: &RegionPlan, change: &Arc<Change>, outcome: Outcome) {
+        let owner = match (claim_of(change), &**change) {
+            (Some(Owned { target, owner }), _) => {
+                if !matches!(outcome, Outcome::Refused { .. }) {
+                    self.owned.insert(target, owner.clone());
+                }
+                owner
+            }
+            // Even a refused release means that this owner does not hold the target.
+            (None, Change::Release { target, .. }) => {
+                self.owned.remove(target);
+                return;
+            }
+            (None, _) => match &plan.membership {
+                Some(membership) => membership.owner.clone(),
+                None => return,
+            },
+        };
+        let answer = Answer { change: Arc::clone(change), outcome };
+        if self.answers.get(&owner) != Some(&answer) {
+            Arc::make_mut(&mut self.answers).insert(owner, answer);
+        }
+    }
+}
