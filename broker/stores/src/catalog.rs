@@ -36,10 +36,21 @@ pub struct Version(pub u64);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Change {
-    Put { key: String, value: Bytes, expect: Expect, lifetime: Lifetime },
-    Delete { key: String, expect: Expect },
+    Put {
+        key: String,
+        value: Bytes,
+        expect: Expect,
+        lifetime: Lifetime,
+    },
+    Delete {
+        key: String,
+        expect: Expect,
+    },
     /// Changes nothing, but fails the commit unless the key is as expected.
-    Check { key: String, expect: Expect },
+    Check {
+        key: String,
+        expect: Expect,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

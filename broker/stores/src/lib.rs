@@ -3,6 +3,8 @@
 //! Everything above [`Logs`] and [`Catalog`] is the same code whatever stands behind them.
 
 mod catalog;
+pub mod conformance;
+pub mod embedded;
 mod error;
 mod log;
 

@@ -1,0 +1,284 @@
+//! [`Catalog`] on redb. One thread commits everything that is queued in one transaction.
+//!
+//! A key is stored as its parent, a zero byte and its last segment, so a parent's children lie side by side.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::{Buf, Bytes};
+use futures::StreamExt;
+use futures::stream::BoxStream;
+use parking_lot::Mutex;
+use redb::{ReadableTable, ReadableTableMetadata, TableDefinition, WriteTransaction};
+use tokio::sync::broadcast::{self, error::RecvError};
+use tokio::sync::oneshot;
+
+use super::db::{self, Db, Definition, Failure, META, PAST_ALL_KEYS, Raw, Table};
+use super::health::blocking;
+use super::queue::{Queue, Reply, answer};
+use super::{Running, Shared};
+use crate::{Catalog, Change, Error, Event, Expect, Item, Lifetime, MAX_VALUE_BYTES, Version};
+
+/// Key to version and value.
+const ITEMS: Definition = TableDefinition::new("items");
+/// The keys that go when the store is next opened.
+const SESSION: Definition = TableDefinition::new("session");
+pub const TABLES: &[Definition] = &[ITEMS, SESSION];
+
+const VERSION_KEY: &[u8] = b"version";
+const MAX_KEY_BYTES: usize = 4 << 10;
+const MAX_BATCH_BYTES: u64 = 1 << 20;
+const WATCH_BACKLOG: usize = 4096;
+
+pub struct Items {
+    pub db: Db,
+    pub commits: Queue<Commit>,
+    events: Mutex<Option<broadcast::Sender<Arc<str>>>>,
+}
+
+pub struct Commit {
+    changes: Vec<Change>,
+    /// What its puts add.
+    bytes: u64,
+    reply: Reply<Version>,
+}
+
+impl Items {
+    /// Drops the keys of the last session.
+    pub fn open(db: Db) -> Result<Self, Error> {
+        if !db.read(|txn| Ok(txn.open_table(SESSION)?.is_empty()?))? {
+            db.write(|txn| {
+                let (mut items, mut session) = (txn.open_table(ITEMS)?, txn.open_table(SESSION)?);
+                while let Some((key, _)) = session.pop_first()? {
+                    items.remove(key.value())?;
+                }
+                Ok(())
+            })?;
+        }
+        Ok(Self { db, commits: Queue::new(), events: Mutex::new(Some(broadcast::Sender::new(WATCH_BACKLOG))) })
+    }
+
+    /// Also ends every watch.
+    pub fn close(&self) {
+        self.db.close();
+        self.events.lock().take();
+    }
+}
+
+pub struct EmbeddedCatalog(pub Arc<Running>);
+
+#[async_trait]
+impl Catalog for EmbeddedCatalog {
+    async fn get(&self, key: &str) -> Result<Option<Item>, Error> {
+        check_key(key)?;
+        let (shared, key) = (self.0.shared.clone(), stored_key(key));
+        shared.health.check_open()?;
+        blocking(move || shared.catalog.db.read(|txn| item(&txn.open_table(ITEMS)?, &key))).await
+    }
+
+    async fn list(&self, parent: &str, after: Option<&str>, limit: usize) -> Result<Vec<(String, Item)>, Error> {
+        let shared = self.0.shared.clone();
+        shared.health.check_open()?;
+        let prefix = format!("{}\0", parent.trim_end_matches('/'));
+        let from = after.map_or_else(|| prefix.clone(), |after| format!("{prefix}{after}\0"));
+        let to = [prefix.as_bytes(), PAST_ALL_KEYS].concat();
+        blocking(move || {
+            shared.catalog.db.read(|txn| {
+                let mut children = Vec::new();
+                db::scan(&txn.open_table(ITEMS)?, from.as_bytes(), &to, |key, row| {
+                    if children.len() < limit {
+                        let name = str::from_utf8(&key[prefix.len()..]).map_err(|_| Failure::BadRow)?;
+                        children.push((name.to_owned(), decode_item(row.to_vec())?));
+                    }
+                    Ok(children.len() < limit)
+                })?;
+                Ok(children)
+            })
+        })
+        .await
+    }
+
+    async fn commit(&self, changes: Vec<Change>) -> Result<Version, Error> {
+        let mut bytes = 0;
+        for change in &changes {
+            check_key(condition(change).0)?;
+            if let Change::Put { key, value, .. } = change {
+                if value.len() > MAX_VALUE_BYTES {
+                    let size = value.len();
+                    return Err(Error::Refused(format!("{key} has {size} bytes; the most is {MAX_VALUE_BYTES}")));
+                }
+                bytes += (key.len() + value.len()) as u64;
+            }
+        }
+        let (reply, replied) = oneshot::channel();
+        self.0.shared.catalog.commits.push(Commit { changes, bytes, reply })?;
+        answer(replied).await
+    }
+
+    fn watch(&self, parent: &str) -> BoxStream<'static, Event> {
+        let parent = parent.trim_end_matches('/');
+        let prefix = if parent.is_empty() { String::new() } else { format!("{parent}/") };
+        let Some(keys) = self.0.shared.catalog.events.lock().as_ref().map(broadcast::Sender::subscribe) else {
+            return futures::stream::empty().boxed();
+        };
+        let next = |(mut keys, prefix): (broadcast::Receiver<Arc<str>>, String)| async move {
+            let event = loop {
+                match keys.recv().await {
+                    Ok(key) if key.starts_with(&prefix) => break Event::Changed(key.to_string()),
+                    Ok(_) => {}
+                    Err(RecvError::Lagged(_)) => break Event::Missed,
+                    Err(RecvError::Closed) => return None,
+                }
+            };
+            Some((event, (keys, prefix)))
+        };
+        futures::stream::unfold((keys, prefix), next).boxed()
+    }
+}
+
+/// The committing thread.
+pub fn run(shared: &Shared) {
+    let Items { commits, events, .. } = &shared.catalog;
+    let _drained = commits.drained_on_drop();
+    while let Some(batch) = commits.take(MAX_BATCH_BYTES, |commit| commit.bytes + 64) {
+        let batch = admit(shared, batch);
+        let outcomes = write(shared, &batch).unwrap_or_else(|error| vec![Err(error); batch.len()]);
+        for (commit, outcome) in batch.into_iter().zip(outcomes) {
+            if let (Ok(_), Some(events)) = (&outcome, &*events.lock()) {
+                for change in commit.changes.iter().filter(|change| !matches!(change, Change::Check { .. })) {
+                    // Fails only when nobody watches.
+                    let _ = events.send(condition(change).0.into());
+                }
+            }
+            let _ = commit.reply.send(outcome);
+        }
+    }
+}
+
+/// Refuses puts that would take the last of the reserve, which clean-up needs.
+fn admit(shared: &Shared, batch: Vec<Commit>) -> Vec<Commit> {
+    let volume = &shared.volume;
+    // redb rounds a large value up to a power of two.
+    let cost = |commit: &Commit| 2 * commit.bytes;
+    volume.measure();
+    if volume.free() < volume.budget.floor + batch.iter().map(cost).sum::<u64>() {
+        shared.rounds.run_one();
+    }
+    let mut room = volume.free().saturating_sub(volume.budget.floor / 2);
+    let mut admitted = Vec::with_capacity(batch.len());
+    for commit in batch {
+        if let Some(left) = room.checked_sub(cost(&commit)) {
+            room = left;
+            admitted.push(commit);
+        } else {
+            let _ = commit.reply.send(Err(Error::Full));
+        }
+    }
+    admitted
+}
+
+type Outcomes = Vec<Result<Version, Error>>;
+
+fn write(shared: &Shared, batch: &[Commit]) -> Result<Outcomes, Error> {
+    let db = &shared.catalog.db;
+    let mut outcomes = Vec::new();
+    let written = db.write(|txn| {
+        outcomes = apply(txn, batch)?;
+        match outcomes.iter().all(Result::is_err) {
+            // Nothing changed, so end the transaction without a sync.
+            true => Err(Failure::Store(Error::Conflict { key: String::new() })),
+            false => Ok(()),
+        }
+    });
+    let newest = outcomes.iter().flatten().max().copied();
+    match written {
+        Ok(()) | Err(Error::Conflict { .. }) => Ok(outcomes),
+        // Full promises that nothing was written, and redb may have failed after its commit point.
+        Err(Error::Full) if newest.is_some() => match db.read(|txn| last_version(&txn.open_table(META)?)) {
+            Ok(stored) if Some(stored) == newest => Ok(outcomes),
+            Ok(_) => Err(Error::Full),
+            Err(error) => Err(Error::Unavailable(error.to_string())),
+        },
+        Err(error) => Err(error),
+    }
+}
+
+fn apply(txn: &WriteTransaction, batch: &[Commit]) -> Result<Outcomes, Failure> {
+    let (mut items, mut session) = (txn.open_table(ITEMS)?, txn.open_table(SESSION)?);
+    let mut meta = txn.open_table(META)?;
+    let mut version = last_version(&meta)?;
+    let mut outcomes = Vec::with_capacity(batch.len());
+    for Commit { changes, .. } in batch {
+        if let Some(key) = first_conflict(&items, changes)? {
+            outcomes.push(Err(Error::Conflict { key: key.to_owned() }));
+            continue;
+        }
+        version.0 += 1;
+        changes.iter().try_for_each(|change| make(&mut items, &mut session, change, version))?;
+        outcomes.push(Ok(version));
+    }
+    db::put(&mut meta, VERSION_KEY, &version.0.to_be_bytes())?;
+    Ok(outcomes)
+}
+
+/// Every expectation is about the state before the commit.
+fn first_conflict<'a>(items: &Table, changes: &'a [Change]) -> Result<Option<&'a str>, Failure> {
+    for (key, expect) in changes.iter().map(condition) {
+        let wanted = match expect {
+            Expect::Anything => continue,
+            Expect::Absent => None,
+            Expect::Version(version) => Some(version),
+        };
+        if item(items, &stored_key(key))?.map(|item| item.version) != wanted {
+            return Ok(Some(key));
+        }
+    }
+    Ok(None)
+}
+
+fn make(items: &mut Table, session: &mut Table, change: &Change, version: Version) -> Result<(), Failure> {
+    let key = stored_key(condition(change).0);
+    match change {
+        Change::Check { .. } => return Ok(()),
+        Change::Delete { .. } => drop(items.remove(key.as_slice())?),
+        Change::Put { value, .. } => db::put(items, &key, &[&version.0.to_be_bytes(), &value[..]].concat())?,
+    }
+    match change {
+        Change::Put { lifetime: Lifetime::Session, .. } => db::put(session, &key, &[]),
+        _ => Ok(session.remove(key.as_slice()).map(drop)?),
+    }
+}
+
+fn condition(change: &Change) -> (&str, Expect) {
+    let (Change::Put { key, expect, .. } | Change::Delete { key, expect } | Change::Check { key, expect }) = change;
+    (key, *expect)
+}
+
+fn last_version(meta: &impl ReadableTable<Raw, Raw>) -> Result<Version, Failure> {
+    db::get(meta, VERSION_KEY)?.map_or(Ok(Version(0)), |row| Ok(decode_item(row)?.version))
+}
+
+fn item(items: &impl ReadableTable<Raw, Raw>, key: &[u8]) -> Result<Option<Item>, Failure> {
+    db::get(items, key)?.map(decode_item).transpose()
+}
+
+fn decode_item(row: Vec<u8>) -> Result<Item, Failure> {
+    let mut value = Bytes::from(row);
+    let version = Version(value.try_get_u64().map_err(|_| Failure::BadRow)?);
+    Ok(Item { value, version })
+}
+
+fn stored_key(key: &str) -> Vec<u8> {
+    let (parent, name) = key.rsplit_once('/').unwrap_or(("", key));
+    [parent.as_bytes(), &[0], name.as_bytes()].concat()
+}
+
+fn check_key(key: &str) -> Result<(), Error> {
+    if key.len() <= MAX_KEY_BYTES && !key.contains(char::is_control) && !key.split('/').any(str::is_empty) {
+        return Ok(());
+    }
+    Err(Error::Refused(format!(
+        "the catalog key {:?} is not allowed; use up to {MAX_KEY_BYTES} bytes, no empty segment and no control characters",
+        key.chars().take(80).collect::<String>()
+    )))
+}

@@ -1,0 +1,267 @@
+//! A redb file as the index and the catalog use it: bounded cache, checked rows, and reopened after a full disk.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use crc32c::{crc32c, crc32c_append};
+use parking_lot::RwLock;
+use redb::{
+    BackendError, Database, ReadTransaction, ReadableDatabase, ReadableTable, StorageBackend, TableDefinition,
+    WriteTransaction,
+};
+
+use super::folder;
+use super::format::{self, VERSION};
+use super::health::{Health, cannot, closed, damaged, is_full};
+use super::volume::Volume;
+use crate::Error;
+
+const CACHE_BYTES: usize = 8 << 20;
+/// Larger files are not checked whole at start, which would make the start slow.
+const MAX_CHECKED_FILE_BYTES: u64 = 16 << 20;
+
+/// Every table maps bytes to a row: a checksum of key and value, then the value. redb checks its own checksums only
+/// when it repairs a file.
+pub type Definition = TableDefinition<'static, Raw, Raw>;
+pub type Table<'txn> = redb::Table<'txn, Raw, Raw>;
+pub type Raw = &'static [u8];
+
+pub const META: Definition = TableDefinition::new("meta");
+const FORMAT_KEY: &[u8] = b"format";
+
+pub struct Db {
+    path: PathBuf,
+    health: Arc<Health>,
+    volume: Arc<Volume>,
+    state: RwLock<State>,
+    /// redb refuses all work after an I/O error, until it is opened again.
+    broken: Arc<AtomicBool>,
+}
+
+enum State {
+    Open(Database),
+    Shut,
+    Closed,
+}
+
+impl Db {
+    /// Makes an empty database, whole or not at all, unless there is one.
+    pub fn create(path: &Path, tables: &[Definition], health: &Arc<Health>, volume: &Arc<Volume>) -> Result<(), Error> {
+        if path.exists() {
+            return Ok(());
+        }
+        let draft = path.with_extension("new");
+        File::create(&draft).map_err(cannot("create", &draft))?;
+        let db = Self::new(&draft, health, volume);
+        db.write(|txn| {
+            tables.iter().try_for_each(|table| txn.open_table(*table).map(drop))?;
+            put(&mut txn.open_table(META)?, FORMAT_KEY, &VERSION.to_le_bytes())
+        })?;
+        db.close();
+        fs::rename(&draft, path).map_err(cannot("create", path))
+    }
+
+    pub fn open(path: &Path, health: &Arc<Health>, volume: &Arc<Volume>) -> Result<Self, Error> {
+        if path.metadata().is_ok_and(|file| file.len() == 0) {
+            return Err(damaged(path, "is empty"));
+        }
+        let db = Self::new(path, health, volume);
+        let version = db.read(|txn| {
+            let row = get(&txn.open_table(META)?, FORMAT_KEY)?.ok_or(Failure::BadRow)?;
+            Ok(u32::from_le_bytes(*row.first_chunk().ok_or(Failure::BadRow)?))
+        })?;
+        format::check_version(version, path)?;
+        Ok(db)
+    }
+
+    fn new(path: &Path, health: &Arc<Health>, volume: &Arc<Volume>) -> Self {
+        let (health, volume) = (health.clone(), volume.clone());
+        Self { path: path.to_owned(), health, volume, state: RwLock::new(State::Shut), broken: Arc::new(true.into()) }
+    }
+
+    pub fn read<T>(&self, mut work: impl FnMut(&ReadTransaction) -> Result<T, Failure>) -> Result<T, Error> {
+        self.with(|db| work(&db.begin_read()?))
+    }
+
+    /// Like [`Self::read`], for a caller that chooses the moment at which the transaction begins.
+    pub fn with<T>(&self, mut work: impl FnMut(&Database) -> Result<T, Failure>) -> Result<T, Error> {
+        let mut retries = 0..3;
+        loop {
+            match self.attempt(&mut work)? {
+                // A write met a full disk while this ran.
+                Err(Failure::Redb(redb::Error::PreviousIo)) if retries.next().is_some() => {}
+                result => return result.map_err(|failure| self.explain(failure)),
+            }
+        }
+    }
+
+    /// Commits durably. Only one thread writes to each database.
+    pub fn write<T>(&self, work: impl FnOnce(&WriteTransaction) -> Result<T, Failure>) -> Result<T, Error> {
+        self.health.check_sound()?;
+        let result = self.attempt(|db| {
+            let mut txn = db.begin_write()?;
+            // Opening after a crash then needs no walk of the file, and never falls back to an older commit.
+            txn.set_quick_repair(true);
+            let value = work(&txn)?;
+            txn.commit()?;
+            Ok(value)
+        })?;
+        self.health.check_sound()?;
+        result.map_err(|failure| self.explain(failure))
+    }
+
+    pub fn close(&self) {
+        *self.state.write() = State::Closed;
+    }
+
+    fn attempt<T>(&self, work: impl FnOnce(&Database) -> T) -> Result<T, Error> {
+        loop {
+            match &*self.state.read() {
+                State::Closed => return Err(closed()),
+                State::Open(db) if !self.broken.load(SeqCst) => return Ok(work(db)),
+                _ => {}
+            }
+            self.reopen()?;
+        }
+    }
+
+    fn reopen(&self) -> Result<(), Error> {
+        let mut state = self.state.write();
+        match *state {
+            State::Closed => return Ok(()),
+            State::Open(_) if !self.broken.load(SeqCst) => return Ok(()),
+            _ => self.health.check_sound()?,
+        }
+        *state = State::Shut;
+        self.broken.store(false, SeqCst);
+        let file = folder::open_existing(&self.path)?;
+        let size = file.metadata().map_err(cannot("measure", &self.path))?.len();
+        let (health, volume, broken) = (self.health.clone(), self.volume.clone(), self.broken.clone());
+        let db = Database::builder()
+            .set_cache_size(CACHE_BYTES)
+            .set_check_integrity_on_open((1..=MAX_CHECKED_FILE_BYTES).contains(&size))
+            .create_with_backend(Backend { file, path: self.path.clone(), health, volume, broken });
+        *state = State::Open(db.map_err(|cause| self.explain(cause.into()))?);
+        Ok(())
+    }
+
+    fn explain(&self, failure: Failure) -> Error {
+        match failure {
+            Failure::Store(error) => error,
+            Failure::BadRow => damaged(&self.path, "has a row that fails its check"),
+            Failure::Redb(redb::Error::Io(cause)) if cause.kind() == io::ErrorKind::InvalidData => {
+                damaged(&self.path, format_args!("is not a database ({cause})"))
+            }
+            Failure::Redb(redb::Error::Io(cause)) => cannot("use", &self.path)(cause),
+            Failure::Redb(cause @ (redb::Error::Corrupted(_) | redb::Error::TableDoesNotExist(_))) => {
+                damaged(&self.path, format_args!("fails its check ({cause})"))
+            }
+            Failure::Redb(cause) => Error::Unavailable(format!("cannot use {}: {cause}", self.path.display())),
+        }
+    }
+}
+
+/// What can go wrong inside a transaction.
+pub enum Failure {
+    Redb(redb::Error),
+    BadRow,
+    Store(Error),
+}
+
+impl<E: Into<redb::Error>> From<E> for Failure {
+    fn from(cause: E) -> Self {
+        Self::Redb(cause.into())
+    }
+}
+
+pub fn put(table: &mut Table, key: &[u8], value: &[u8]) -> Result<(), Failure> {
+    let row = [&crc32c_append(crc32c(key), value).to_le_bytes(), value].concat();
+    table.insert(key, row.as_slice())?;
+    Ok(())
+}
+
+pub fn get(table: &impl ReadableTable<Raw, Raw>, key: &[u8]) -> Result<Option<Vec<u8>>, Failure> {
+    table.get(key)?.map(|row| checked(key, row.value()).map(<[u8]>::to_vec)).transpose()
+}
+
+/// Visits the keys in `from..to` and their values, in order, while `visit` returns true.
+pub fn scan(
+    table: &impl ReadableTable<Raw, Raw>,
+    from: &[u8],
+    to: &[u8],
+    mut visit: impl FnMut(&[u8], &[u8]) -> Result<bool, Failure>,
+) -> Result<(), Failure> {
+    if from >= to {
+        return Ok(());
+    }
+    for entry in table.range(from..to)? {
+        let (key, row) = entry?;
+        if !visit(key.value(), checked(key.value(), row.value())?)? {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Sorts after every key, since keys begin with UTF-8 or a segment id.
+pub const PAST_ALL_KEYS: &[u8] = &[0xff];
+
+fn checked<'a>(key: &[u8], row: &'a [u8]) -> Result<&'a [u8], Failure> {
+    match row.split_first_chunk() {
+        Some((check, value)) if u32::from_le_bytes(*check) == crc32c_append(crc32c(key), value) => Ok(value),
+        _ => Err(Failure::BadRow),
+    }
+}
+
+/// Gives redb the store's reserve and its handling of syncs. The folder's lock stands in for redb's own.
+#[derive(Debug)]
+struct Backend {
+    file: File,
+    path: PathBuf,
+    health: Arc<Health>,
+    volume: Arc<Volume>,
+    broken: Arc<AtomicBool>,
+}
+
+impl Backend {
+    fn change(&self, change: impl FnMut() -> io::Result<()>) -> Result<(), BackendError> {
+        // After a failed sync, redb's tidying on close must not build on pages that may be lost.
+        self.health.check_sound().map_err(io::Error::other)?;
+        self.volume.with_reserve(change).map_err(|cause| {
+            self.broken.store(true, SeqCst);
+            if !is_full(&cause) {
+                self.health.fail(Error::Unavailable(format!(
+                    "cannot write {}: {cause}; check the disk, then restart",
+                    self.path.display()
+                )));
+            }
+            cause.into()
+        })
+    }
+}
+
+impl StorageBackend for Backend {
+    fn len(&self) -> Result<u64, BackendError> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    fn read(&self, offset: u64, out: &mut [u8]) -> Result<(), BackendError> {
+        Ok(self.file.read_exact_at(out, offset).inspect_err(|_| self.broken.store(true, SeqCst))?)
+    }
+
+    fn set_len(&self, len: u64) -> Result<(), BackendError> {
+        self.change(|| self.file.set_len(len))
+    }
+
+    fn sync_data(&self) -> Result<(), BackendError> {
+        Ok(self.health.sync(&self.file, &self.path).map_err(io::Error::other)?)
+    }
+
+    fn write(&self, offset: u64, data: &[u8]) -> Result<(), BackendError> {
+        self.change(|| self.file.write_all_at(data, offset))
+    }
+}

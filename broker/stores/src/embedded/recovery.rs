@@ -1,0 +1,129 @@
+//! Replays the journal from the last checkpoint.
+//!
+//! Only the very last group can be torn, since each is synced before anything later is written. So a bad group with
+//! any sound header after it is damage, and the store refuses to open rather than cut confirmed records.
+
+use std::os::unix::fs::FileExt;
+
+use super::Shared;
+use super::format::{Content, Frame, GROUP_ALIGNMENT, GROUP_HEADER_BYTES, GroupHeader, Position};
+use super::format::{SEGMENT_HEADER_BYTES, group_span};
+use super::health::{cannot, damaged};
+use super::index;
+use super::journal::Journal;
+use super::outline::{Chunk, Edit, Point};
+use super::segments::Writable;
+use crate::Error;
+
+const SEARCH_BYTES: usize = 1 << 20;
+
+pub fn replay(shared: &Shared) -> Result<Journal, Error> {
+    let sizes = shared.segments.sizes();
+    if let Some(missing) = shared.index.read(index::live_bytes)?.keys().find(|id| !sizes.contains_key(id)) {
+        return Err(damaged(&shared.segments.path(*missing), "is missing"));
+    }
+    let start = shared.unsaved.lock().position;
+    let last = sizes.keys().copied().rfind(|id| id.is_journal()).unwrap_or(start.segment);
+    let mut segment = shared.segments.reopen(start.segment)?;
+    if segment.size < start.at {
+        return Err(damaged(&segment.path, "is shorter than it was"));
+    }
+    let mut from = start.at;
+    loop {
+        let end = replay_segment(shared, &segment, from)?;
+        let id = segment.header.id;
+        if id >= last {
+            check_tail(shared, &segment, end)?;
+            shared.unsaved.lock().position = Position { segment: id, at: end };
+            return Ok(Journal::resume(segment, end));
+        }
+        let next = shared.segments.reopen(id.next())?;
+        if next.header.previous_end != end {
+            return Err(bad_group(&segment, end));
+        }
+        (segment, from) = (next, SEGMENT_HEADER_BYTES);
+    }
+}
+
+/// Applies the sound groups from `at` on, and returns where they end.
+fn replay_segment(shared: &Shared, segment: &Writable, mut at: u64) -> Result<u64, Error> {
+    // A killed process leaves unsynced groups in the page cache, and a failed sync leaves pages there that never
+    // reached the disk. Only what the disk holds may be shown as durable.
+    shared.health.sync(&segment.file, &segment.path)?;
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fadvise(&segment.file, 0, None, rustix::fs::Advice::DontNeed);
+
+    while let Some(GroupHeader::Frames { length, frames_check }) = header_at(segment, at)? {
+        if length > segment.size || at + group_span(length) > segment.size {
+            break;
+        }
+        let mut frame_at = at + GROUP_HEADER_BYTES as u64;
+        let body = read(segment, frame_at, length as usize)?;
+        let Some(frames) = Frame::decode_group(&body, frames_check) else { break };
+        for frame in frames {
+            apply(shared, segment, frame_at, &frame)?;
+            frame_at += u64::from(frame.length);
+        }
+        at += group_span(length);
+    }
+    Ok(at)
+}
+
+fn apply(shared: &Shared, segment: &Writable, at: u64, frame: &Frame) -> Result<(), Error> {
+    let slot = shared.slots.load(frame.name, &shared.index)?;
+    let mut unsaved = shared.unsaved.lock();
+    let mut state = slot.lock();
+    let end = state.outline.bounds.end;
+    let edit = match &frame.content {
+        Content::Records(records) if frame.offset == end.offset => {
+            let (count, length, check) = (records.len() as u32, frame.length, frame.check);
+            let chunk = Chunk { first: end, count, segment: segment.header.id, at, length, check };
+            Edit::Append { chunk, bytes: records.iter().map(|record| record.len() as u64).sum() }
+        }
+        Content::Cut { bytes_before } if frame.offset <= end.offset && *bytes_before <= end.bytes => {
+            Edit::Cut(Point { offset: frame.offset, bytes: *bytes_before })
+        }
+        _ => return Err(damaged(&segment.path, format_args!("disagrees with the index about the log {}", frame.name))),
+    };
+    unsaved.apply(&slot, &mut state, edit);
+    Ok(())
+}
+
+/// Makes sure that nothing after `end` was ever confirmed.
+fn check_tail(shared: &Shared, segment: &Writable, end: u64) -> Result<(), Error> {
+    let header = header_at(segment, end)?;
+    if header == Some(GroupHeader::Continued) {
+        return Err(damaged(&shared.segments.path(segment.header.id.next()), "is missing"));
+    }
+    let salt = segment.header.salt.to_le_bytes();
+    for from in (end + GROUP_ALIGNMENT as u64..segment.size).step_by(SEARCH_BYTES) {
+        let bytes = read(segment, from, (segment.size - from).min(SEARCH_BYTES as u64) as usize)?;
+        let (words, _) = bytes.as_chunks::<GROUP_ALIGNMENT>();
+        for (place, _) in words.iter().enumerate().filter(|(_, word)| **word == salt) {
+            if header_at(segment, from + (place * GROUP_ALIGNMENT) as u64)?.is_some() {
+                return Err(bad_group(segment, end));
+            }
+        }
+    }
+    if matches!(header, Some(GroupHeader::Frames { .. })) {
+        tracing::info!(segment = %segment.path.display(), at = end, "dropped a write that was cut short by a crash");
+    }
+    Ok(())
+}
+
+fn header_at(segment: &Writable, at: u64) -> Result<Option<GroupHeader>, Error> {
+    if at + GROUP_HEADER_BYTES as u64 > segment.size {
+        return Ok(None);
+    }
+    Ok(GroupHeader::decode(&read(segment, at, GROUP_HEADER_BYTES)?, segment.header.salt, at))
+}
+
+fn read(segment: &Writable, at: u64, length: usize) -> Result<Vec<u8>, Error> {
+    let mut bytes = vec![0; length];
+    segment.file.read_exact_at(&mut bytes, at).map_err(cannot("read", &segment.path))?;
+    Ok(bytes)
+}
+
+fn bad_group(segment: &Writable, at: u64) -> Error {
+    damaged(&segment.path, format_args!("fails its check at byte {at}, in a write that had been synced"))
+}

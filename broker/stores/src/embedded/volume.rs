@@ -1,0 +1,148 @@
+//! Tracks the volume's free space, and holds part of the reserve in a file.
+//!
+//! The held part counts as free. It is handed back to the file system piece by piece when a write that must not
+//! fail meets a disk that something else has filled.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use super::budget::Budget;
+use super::folder::{self, CATALOG, INDEX, RESERVE};
+use super::health::{cannot, is_full};
+use super::{MIN_VOLUME_BYTES, Options};
+use crate::{Error, Space};
+
+#[derive(Debug)]
+pub struct Volume {
+    pub budget: Budget,
+    dir: PathBuf,
+    capacity: Option<u64>,
+    ballast: Mutex<File>,
+    segment_file_bytes: AtomicU64,
+    /// As last measured, less what was written since.
+    free: AtomicU64,
+    refused: AtomicU64,
+}
+
+impl Volume {
+    pub fn open(dir: &Path, options: &Options) -> Result<Self, Error> {
+        let size = Disk::measure(dir).map_err(cannot("measure", dir))?.size;
+        let size = size.min(options.capacity_bytes.unwrap_or(u64::MAX));
+        if size < MIN_VOLUME_BYTES {
+            return Err(Error::Refused(format!(
+                "{} has room for {size} bytes; give it at least {} MiB",
+                dir.display(),
+                MIN_VOLUME_BYTES >> 20
+            )));
+        }
+        let volume = Self {
+            budget: Budget::new(size, options.segment_bytes),
+            dir: dir.to_owned(),
+            capacity: options.capacity_bytes,
+            ballast: Mutex::new(folder::open_or_create(&dir.join(RESERVE))?),
+            segment_file_bytes: 0.into(),
+            free: 0.into(),
+            refused: 0.into(),
+        };
+        volume.measure();
+        Ok(volume)
+    }
+
+    pub fn space(&self) -> Space {
+        self.budget.level(self.free(), self.refused.load(Relaxed))
+    }
+
+    pub fn free(&self) -> u64 {
+        self.free.load(Relaxed)
+    }
+
+    pub fn note_written(&self, bytes: u64) {
+        let _ = self.free.fetch_update(Relaxed, Relaxed, |free| Some(free.saturating_sub(bytes)));
+    }
+
+    pub fn note_refused(&self, bytes: u64) {
+        self.refused.store(bytes, Relaxed);
+    }
+
+    pub fn note_segment_resized(&self, from: u64, to: u64) {
+        self.segment_file_bytes.fetch_add(to.wrapping_sub(from), Relaxed);
+    }
+
+    /// Asks the file system. If it does not answer, the estimate stands and writes find out for themselves.
+    pub fn measure(&self) {
+        let ballast = self.ballast.lock();
+        let Ok(disk) = Disk::measure(&self.dir) else { return };
+        let free = disk.available.saturating_add(length(&ballast)).min(self.left_of_capacity());
+        self.free.store(free, Relaxed);
+        if self.space() != Space::Full {
+            self.refused.store(0, Relaxed);
+        }
+    }
+
+    fn left_of_capacity(&self) -> u64 {
+        let Some(capacity) = self.capacity else { return u64::MAX };
+        // The databases' files are sparse.
+        let allocated = |name| self.dir.join(name).metadata().map_or(0, |file| file.blocks() * 512);
+        capacity.saturating_sub(self.segment_file_bytes.load(Relaxed) + allocated(INDEX) + allocated(CATALOG))
+    }
+
+    /// Takes the held part of the reserve back once there is room.
+    pub fn restore_ballast(&self) {
+        let ballast = self.ballast.lock();
+        let held = length(&ballast);
+        let wanted = if self.space() == Space::Full { held.min(self.left_of_capacity()) } else { self.budget.ballast };
+        if wanted < held || (wanted > held && allocate(&ballast, held, wanted).is_err()) {
+            // A failure here only leaves more held than was meant, and the next round tries again.
+            let _ = ballast.set_len(wanted.min(held));
+        }
+    }
+
+    /// Runs a write that can be repeated, giving up held space for as long as the disk refuses it.
+    pub fn with_reserve<T>(&self, mut write: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+        loop {
+            match write() {
+                Err(error) if is_full(&error) && self.release_ballast() => {}
+                result => return result,
+            }
+        }
+    }
+
+    fn release_ballast(&self) -> bool {
+        let ballast = self.ballast.lock();
+        let held = length(&ballast);
+        held > 0 && ballast.set_len(held.saturating_sub(self.budget.ballast / 8)).is_ok()
+    }
+}
+
+struct Disk {
+    size: u64,
+    available: u64,
+}
+
+impl Disk {
+    fn measure(dir: &Path) -> io::Result<Self> {
+        let stat = rustix::fs::statvfs(dir)?;
+        if stat.f_blocks == 0 {
+            // A file system with no set size, such as ramfs, reports zeros.
+            return Ok(Self { size: u64::MAX, available: u64::MAX });
+        }
+        let bytes = |blocks: u64| blocks.saturating_mul(stat.f_frsize);
+        Ok(Self { size: bytes(stat.f_blocks), available: bytes(stat.f_bavail) })
+    }
+}
+
+fn length(file: &File) -> u64 {
+    file.metadata().map_or(0, |file| file.len())
+}
+
+fn allocate(file: &File, from: u64, to: u64) -> io::Result<()> {
+    match rustix::fs::fallocate(file, rustix::fs::FallocateFlags::empty(), 0, to) {
+        Err(rustix::io::Errno::OPNOTSUPP) => file.write_all_at(&vec![0; (to - from) as usize], from),
+        result => Ok(result?),
+    }
+}
