@@ -1,7 +1,9 @@
 //! Geminga's planning, Kubernetes controllers and local runner.
 
+pub mod controllers;
 pub mod credentials;
 #[cfg(test)]
 mod fixtures;
 pub mod plan;
 pub mod region;
+mod workload;

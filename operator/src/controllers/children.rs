@@ -1,0 +1,143 @@
+//! Reads and writes the Kubernetes objects of one BrokerCluster.
+//!
+//! Reads go to the API server, so there is no cache to be stale. Watches only say when to look.
+
+use std::collections::BTreeMap;
+
+use futures::{Stream, StreamExt};
+use kube::api::{
+    ApiResource, DeleteParams, DynamicObject, GroupVersionKind, ListParams, Patch, PatchParams, PostParams,
+};
+use kube::runtime::watcher;
+use kube::{Api, Client};
+use serde_json::{Value, json};
+
+use super::{describe, index};
+use crate::plan::Problem;
+use crate::workload::Workload;
+
+pub(super) const FIELD_MANAGER: &str = "geminga-operator";
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Kind {
+    Claim,
+    ConfigMap,
+    Pod,
+    Secret,
+    Service,
+    StatefulSet,
+}
+
+impl Kind {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Claim => "PersistentVolumeClaim",
+            Self::ConfigMap => "ConfigMap",
+            Self::Pod => "Pod",
+            Self::Secret => "Secret",
+            Self::Service => "Service",
+            Self::StatefulSet => "StatefulSet",
+        }
+    }
+}
+
+pub(super) struct Children {
+    client: Client,
+    namespace: String,
+    selector: String,
+    /// What was last applied to each object, and the resource version that resulted.
+    applied: BTreeMap<(Kind, String), (Value, Value)>,
+}
+
+impl Children {
+    pub(super) fn new(client: Client, workload: Workload) -> Self {
+        let (namespace, selector) = (workload.namespace().to_owned(), workload.label_selector());
+        Self { client, namespace, selector, applied: BTreeMap::new() }
+    }
+
+    fn api(&self, kind: Kind) -> Api<DynamicObject> {
+        let group = if kind == Kind::StatefulSet { "apps" } else { "" };
+        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "v1", kind.name()));
+        Api::namespaced_with(self.client.clone(), &self.namespace, &resource)
+    }
+
+    /// Yields whenever an object other than a Secret changes.
+    pub(super) fn watch(&self) -> impl Stream<Item = ()> + Unpin + use<> {
+        let config = watcher::Config::default().labels(&self.selector);
+        let kinds = [Kind::Claim, Kind::ConfigMap, Kind::Pod, Kind::Service, Kind::StatefulSet];
+        futures::stream::select_all(kinds.map(|kind| index::watch(self.api(kind), config.clone()).map(drop).boxed()))
+    }
+
+    pub(super) async fn get(&self, kind: Kind, name: &str) -> Result<Option<Value>, Problem> {
+        let found = self.api(kind).get_opt(name).await.map_err(|error| failed("read", kind, name, &error))?;
+        Ok(found.map(|object| json!(object)))
+    }
+
+    pub(super) async fn create(&self, kind: Kind, object: Value) -> Result<Value, Problem> {
+        let name = name_of(&object);
+        let object = serde_json::from_value(object).expect("the workload makes whole objects");
+        let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..Default::default() };
+        let created = self.api(kind).create(&params, &object).await;
+        created.map(|object| json!(object)).map_err(|error| failed("create", kind, &name, &error))
+    }
+
+    /// Server-side apply, skipped while neither `wanted` nor the object has changed. Returns the object.
+    pub(super) async fn apply(&mut self, kind: Kind, workload: Workload<'_>, wanted: Value) -> Result<Value, Problem> {
+        let key = (kind, name_of(&wanted));
+        let name = &key.1;
+        if let Some(live) = self.get(kind, name).await? {
+            if !workload.made(&live) {
+                return Err(self.taken(kind, name));
+            }
+            let live_version = &live["metadata"]["resourceVersion"];
+            if self.applied.get(&key).is_some_and(|(last, version)| *last == wanted && version == live_version) {
+                return Ok(live);
+            }
+        }
+        let patched =
+            self.api(kind).patch(name, &PatchParams::apply(FIELD_MANAGER).force(), &Patch::Apply(&wanted)).await;
+        let live = json!(patched.map_err(|error| failed("apply", kind, name, &error))?);
+        self.applied.insert(key, (wanted, live["metadata"]["resourceVersion"].clone()));
+        Ok(live)
+    }
+
+    pub(super) fn taken(&self, kind: Kind, name: &str) -> Problem {
+        let message = format!(
+            "the {} {name} exists and was not made for this BrokerCluster; \
+             rename one of them, or hand it over with the label {}",
+            kind.name(),
+            self.selector
+        );
+        Problem::stalled("NameTaken", message)
+    }
+
+    /// Deletes the Services of listeners that are gone. One that somebody else labelled like ours has no such owner.
+    pub(super) async fn prune_services(&mut self, kept: &[&Value]) -> Result<(), Problem> {
+        let api = self.api(Kind::Service);
+        let listed = api.list(&ListParams::default().labels(&self.selector)).await;
+        for service in listed.map_err(|error| failed("list", Kind::Service, &self.selector, &error))? {
+            let name = service.metadata.name.unwrap_or_default();
+            let ours = service.metadata.owner_references.iter().flatten().any(|owner| owner.kind == "BrokerCluster");
+            if ours && kept.iter().all(|kept| name_of(kept) != name) {
+                let deleted = api.delete(&name, &DeleteParams::default()).await;
+                deleted.map_err(|error| failed("delete", Kind::Service, &name, &error))?;
+                self.applied.remove(&(Kind::Service, name));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn name_of(object: &Value) -> String {
+    object["metadata"]["name"].as_str().unwrap_or_default().to_owned()
+}
+
+fn failed(verb: &str, kind: Kind, name: &str, error: &kube::Error) -> Problem {
+    let cause = format!("cannot {verb} the {} {name} ({})", kind.name(), describe(error));
+    match error {
+        kube::Error::Api(status) if matches!(status.code, 400 | 403 | 422) => {
+            Problem::stalled("Rejected", format!("{cause}; change the spec, or the rule that refuses it"))
+        }
+        _ => Problem::reconciling("KubernetesError", format!("{cause}; the operator keeps trying")),
+    }
+}

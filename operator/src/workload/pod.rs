@@ -1,0 +1,160 @@
+//! The broker's configuration, and the StatefulSet that runs it under `restricted` Pod Security.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use geminga_api::config::{
+    BrokerConfig, Control, DEFAULT_CONTROL_PORT, DEFAULT_HTTP_PORT, DEFAULT_PEER_PORT, DEFAULT_PORT, Listener,
+    PeerListener,
+};
+use serde_json::{Value, json};
+
+use super::{Exposed, KEY_FILE, TOKEN_FILE, Workload, fingerprint, port_names};
+use crate::credentials::Token;
+
+/// The Dockerfile's.
+const BINARY: &str = "/usr/local/bin/geminga";
+const USER: u32 = 65532;
+const CONFIG_DIR: &str = "/etc/geminga";
+const CONFIG_FILE: &str = "broker.yaml";
+const DATA_DIR: &str = "/var/lib/geminga";
+/// From one listener's container ports to the next one's.
+const PORT_STEP: usize = 10;
+
+impl Workload<'_> {
+    /// `control_service` is as the API server holds it, and shows which address family the cluster uses.
+    pub fn config(&self, listeners: &[Exposed], control_service: &Value) -> BrokerConfig {
+        let ports = (DEFAULT_PORT..).zip(DEFAULT_HTTP_PORT..).step_by(PORT_STEP);
+        let listener = |(exposed, (port, http_port)): (&Exposed, _)| Listener {
+            name: exposed.listener.name.clone(),
+            port,
+            http_port,
+            advertised: exposed.advertised(),
+        };
+        let ipv6 = control_service["spec"]["ipFamilies"][0] == "IPv6";
+        BrokerConfig {
+            region: self.cluster.region().to_owned(),
+            bind: if ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() },
+            listeners: listeners.iter().zip(ports).map(listener).collect(),
+            control: Some(Control {
+                port: DEFAULT_CONTROL_PORT,
+                token_file: format!("{CONFIG_DIR}/{TOKEN_FILE}").into(),
+            }),
+            peer: Some(PeerListener { port: DEFAULT_PEER_PORT, key_file: format!("{CONFIG_DIR}/{KEY_FILE}").into() }),
+            ..BrokerConfig::default()
+        }
+    }
+
+    pub fn config_map(&self, config: &BrokerConfig) -> Value {
+        let mut config_map = self.owned("v1", "ConfigMap", "broker");
+        config_map["data"] = json!({CONFIG_FILE: to_yaml(config)});
+        config_map
+    }
+
+    pub fn pod_name(&self) -> String {
+        self.child("broker-0")
+    }
+
+    pub fn stateful_set(&self, config: &BrokerConfig, public_key: &str, token: &Token) -> Value {
+        let brokers = &self.cluster.spec.brokers;
+        let template = brokers.pod_template.clone().unwrap_or_default();
+        let metadata = template.metadata.unwrap_or_default();
+        // A broker reads its files once, so a change in any of them must replace the pod.
+        let files = fingerprint(&[&to_yaml(config), public_key, token.expose()].join("\0"));
+        let secret =
+            |suffix, file| json!({"secret": {"name": self.child(suffix), "items": [{"key": file, "path": file}]}});
+        let pod = json!({
+            "automountServiceAccountToken": false,
+            "enableServiceLinks": false,
+            "securityContext": {
+                "runAsNonRoot": true,
+                "runAsUser": USER,
+                "runAsGroup": USER,
+                "fsGroup": USER,
+                "fsGroupChangePolicy": "OnRootMismatch",
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "containers": [self.container(config)],
+            "volumes": [
+                {"name": "data", "persistentVolumeClaim": {"claimName": self.child("data")}},
+                {"name": "config", "projected": {"defaultMode": 0o440, "sources": [
+                    {"configMap": {"name": self.child("broker")}},
+                    secret("key", KEY_FILE),
+                    secret("token", TOKEN_FILE),
+                ]}},
+            ],
+        });
+
+        let mut set = self.owned("apps/v1", "StatefulSet", "broker");
+        set["spec"] = json!({
+            "replicas": brokers.replicas,
+            "serviceName": self.child("control"),
+            // With OrderedReady, a pod that never starts is never replaced, so a revert would not recover.
+            "podManagementPolicy": "Parallel",
+            "selector": {"matchLabels": self.pod_selector()},
+            "template": {
+                "metadata": {
+                    "labels": overlay(json!(metadata.labels), self.labels()),
+                    "annotations": overlay(json!(metadata.annotations), json!({"geminga.io/files": files})),
+                },
+                "spec": overlay(json!(template.spec.unwrap_or_default()), pod),
+            },
+        });
+        set
+    }
+
+    fn container(&self, config: &BrokerConfig) -> Value {
+        let spec = &self.cluster.spec;
+        let port = |name: &str, port: u16| json!({"name": name, "containerPort": port, "protocol": "TCP"});
+        let mut ports = vec![port("control", DEFAULT_CONTROL_PORT), port("peer", DEFAULT_PEER_PORT)];
+        for (listener, numbers) in spec.listeners.iter().zip(&config.listeners) {
+            let [pulsar, http] = port_names(listener);
+            ports.extend([port(&pulsar, numbers.port), port(&http, numbers.http_port)]);
+        }
+        let probe = |path: &str, period_seconds: u32, failures: u32| {
+            json!({
+                "httpGet": {"path": path, "port": "control"},
+                "periodSeconds": period_seconds,
+                "timeoutSeconds": 5,
+                "failureThreshold": failures,
+            })
+        };
+        json!({
+            "name": "broker",
+            "image": spec.image.as_ref().unwrap_or(&self.options.broker_image),
+            "command": [BINARY, "broker"],
+            "args": ["--config", format!("{CONFIG_DIR}/{CONFIG_FILE}"), "--data", DATA_DIR],
+            "ports": ports,
+            // With no request at all, the broker would be the first pod that its node evicts.
+            "resources": spec.brokers.resources.as_ref().map_or_else(
+                || json!({"requests": {"cpu": "100m", "memory": "256Mi"}}),
+                |resources| json!(resources),
+            ),
+            // Half an hour, because recovering a large volume must not be cut short.
+            "startupProbe": probe("/healthz", 1, 1800),
+            "livenessProbe": probe("/healthz", 10, 6),
+            "readinessProbe": probe("/readyz", 2, 5),
+            "terminationMessagePolicy": "FallbackToLogsOnError",
+            "securityContext": {
+                "allowPrivilegeEscalation": false,
+                "readOnlyRootFilesystem": true,
+                "capabilities": {"drop": ["ALL"]},
+            },
+            "volumeMounts": [
+                {"name": "data", "mountPath": DATA_DIR},
+                {"name": "config", "mountPath": CONFIG_DIR, "readOnly": true},
+            ],
+        })
+    }
+}
+
+fn to_yaml(config: &BrokerConfig) -> String {
+    serde_yaml::to_string(config).expect("a configuration is plain data")
+}
+
+/// The fields of both objects. Ours win.
+fn overlay(mut theirs: Value, ours: Value) -> Value {
+    if let (Value::Object(theirs), Value::Object(ours)) = (&mut theirs, ours) {
+        theirs.extend(ours);
+    }
+    theirs
+}
