@@ -1,0 +1,91 @@
+{{- $name := include "geminga.name" . }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: {{ $name }}
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "geminga.labels" . | nindent 4 }}
+---
+# Across the cluster: read Geminga's objects and report on them.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  labels: {{- include "geminga.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [geminga.io]
+    resources: [brokerclusters, federations, tenants, topicnamespaces, topics]
+    verbs: [list, watch]
+  - apiGroups: [geminga.io]
+    resources: [brokerclusters/status, federations/status, tenants/status, topicnamespaces/status, topics/status]
+    verbs: [patch]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  labels: {{- include "geminga.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+{{ include "geminga.subjects" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-lease
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "geminga.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create] # RBAC cannot narrow this verb by name
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [geminga-operator]
+    verbs: [get, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}-lease
+  namespace: {{ .Release.Namespace | quote }}
+  labels: {{- include "geminga.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-lease}
+{{ include "geminga.subjects" . }}
+{{- range $namespace := include "geminga.brokerNamespaces" . | fromJsonArray }}
+---
+# In a broker namespace: run brokers. It cannot delete a volume claim, or list, change or delete a Secret.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $name }}-brokers
+  namespace: {{ $namespace | quote }}
+  labels: {{- include "geminga.labels" $ | nindent 4 }}
+rules:
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [""]
+    resources: [configmaps, persistentvolumeclaims]
+    verbs: [get, list, watch, create, patch]
+  - apiGroups: [""]
+    resources: [services]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, create]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $name }}-brokers
+  namespace: {{ $namespace | quote }}
+  labels: {{- include "geminga.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-brokers}
+{{ include "geminga.subjects" $ }}
+{{- end }}

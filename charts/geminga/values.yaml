@@ -1,0 +1,33 @@
+# The operator's image. Brokers use it too, unless their BrokerCluster names another.
+image:
+  repository: geminga
+  tag: "" # default: the chart's appVersion
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Where BrokerClusters may live. The operator can touch workloads and Secrets in these namespaces only, so keep
+# teams out of them. An empty list means the release's namespace.
+brokerNamespaces: [messaging]
+# Create those that are missing. They are kept on uninstall.
+createBrokerNamespaces: true
+
+# Install and upgrade the CRDs with the chart. They are kept on uninstall.
+installCRDs: true
+
+# The DNS suffix of this cluster's Services.
+clusterDomain: cluster.local
+
+# One operator leads; the others stand by.
+replicas: 1
+# A `tracing` filter, such as `info,geminga_operator=debug`.
+logLevel: info
+
+resources:
+  requests: {cpu: 50m, memory: 128Mi}
+  limits: {memory: 1Gi}
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
