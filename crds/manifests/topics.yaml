@@ -188,7 +188,7 @@ spec:
                 properties:
                   definition:
                     description: The schema as Pulsar's REST API takes it. For `Avro`, `JSON` and `Protobuf` that is an Avro schema, in JSON.
-                    maxLength: 524288
+                    maxLength: 262144
                     minLength: 1
                     type: string
                   properties:

@@ -112,7 +112,7 @@ pub struct TopicSchema {
     pub type_: SchemaType,
     /// The schema as Pulsar's REST API takes it. For `Avro`, `JSON` and `Protobuf` that is an Avro schema, in JSON.
     #[serde(skip_serializing_if = "Option::is_none")]
-    #[schemars(length(min = 1, max = 524_288))]
+    #[schemars(length(min = 1, max = 262_144))]
     pub definition: Option<String>,
     /// Stored with the schema, for clients to read.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
