@@ -4,6 +4,7 @@ pub mod controllers;
 pub mod credentials;
 #[cfg(test)]
 mod fixtures;
+pub mod local;
 pub mod plan;
 pub mod region;
 mod workload;

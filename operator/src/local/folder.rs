@@ -1,0 +1,159 @@
+//! The data folder of `geminga up`. Only its owner can read what is written here.
+//!
+//! ```text
+//! lock                     held for as long as `up` runs
+//! status                   every object with its status, as JSON
+//! regions/NAMESPACE/NAME/  one BrokerCluster: config, key.pem, token, and the broker's data/
+//! ```
+//!
+//! No name ends in `.json` or `.yaml`, so the folder can sit among the manifests.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use geminga_api::config::BrokerConfig;
+use geminga_crds::ObjectId;
+use serde_json::{Value, json};
+
+use super::Error;
+use crate::credentials::{CredentialError, RegionKey, Token};
+
+const LOCK: &str = "lock";
+const STATUS: &str = "status";
+/// [`read_status`] tests the lock by taking it for an instant.
+const LOCK_PATIENCE: Duration = Duration::from_millis(500);
+
+pub(super) struct Folder {
+    root: PathBuf,
+    /// The last `up` here was killed, so its brokers may still be on their way out.
+    pub was_abandoned: bool,
+    _lock: File,
+}
+
+impl Folder {
+    pub(super) async fn lock(root: &Path) -> Result<Self, Error> {
+        make_folder(root)?;
+        let path = root.join(LOCK);
+        let lock = private_file().truncate(false).open(&path).map_err(at(&path))?;
+        let deadline = Instant::now() + LOCK_PATIENCE;
+        while let Err(error) = lock.try_lock() {
+            match error {
+                TryLockError::WouldBlock if Instant::now() < deadline => tokio::time::sleep(LOCK_PATIENCE / 10).await,
+                TryLockError::WouldBlock => return Err(Error::Locked(root.to_owned())),
+                TryLockError::Error(error) => return Err(at(&path)(error)),
+            }
+        }
+        let folder = Self { root: root.to_owned(), was_abandoned: root.join(STATUS).exists(), _lock: lock };
+        folder.write_status(&[])?;
+        Ok(folder)
+    }
+
+    pub(super) fn write_status(&self, items: &[Value]) -> Result<(), Error> {
+        replace(&self.root.join(STATUS), &json!(items).to_string(), |_| Ok(()))
+    }
+
+    /// Makes the region's key and token unless it has them.
+    pub(super) fn region(&self, cluster: &ObjectId) -> Result<RegionFiles, Error> {
+        let root = self.root.join("regions").join(cluster.namespace.as_deref().unwrap_or_default()).join(&cluster.name);
+        make_folder(&root)?;
+        let new_key = || Ok(RegionKey::generate()?.private_pem().to_owned());
+        let key = secret(&root.join(RegionFiles::KEY), new_key, RegionKey::from_pem)?;
+        let token = secret(&root.join(RegionFiles::TOKEN), || Ok(Token::generate().expose().to_owned()), Token::parse)?;
+        Ok(RegionFiles { root, public_key: key.public_pem().to_owned(), token })
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        _ = fs::remove_file(self.root.join(STATUS));
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct RegionFiles {
+    root: PathBuf,
+    pub public_key: String,
+    pub token: Token,
+}
+
+impl RegionFiles {
+    const KEY: &str = "key.pem";
+    const TOKEN: &str = "token";
+
+    pub(super) fn key_file(&self) -> PathBuf {
+        self.root.join(Self::KEY)
+    }
+
+    pub(super) fn token_file(&self) -> PathBuf {
+        self.root.join(Self::TOKEN)
+    }
+
+    pub(super) fn data(&self) -> PathBuf {
+        self.root.join("data")
+    }
+
+    pub(super) fn write_config(&self, config: &BrokerConfig) -> Result<PathBuf, Error> {
+        let path = self.root.join("config");
+        let yaml = serde_yaml::to_string(config).map_err(io::Error::other).map_err(at(&path))?;
+        replace(&path, &yaml, |_| Ok(()))?;
+        Ok(path)
+    }
+}
+
+/// Every object, with its status, from the `up` that runs on `root`.
+pub fn read_status(root: &Path) -> Result<Vec<Value>, Error> {
+    let unless_missing = |path: &Path, error: io::Error| match error.kind() {
+        ErrorKind::NotFound => Error::NotRunning(root.to_owned()),
+        _ => at(path)(error),
+    };
+    let path = root.join(LOCK);
+    match File::open(&path).map_err(|error| unless_missing(&path, error))?.try_lock_shared() {
+        Ok(()) => return Err(Error::NotRunning(root.to_owned())),
+        Err(TryLockError::Error(error)) => return Err(at(&path)(error)),
+        Err(TryLockError::WouldBlock) => {}
+    }
+    let path = root.join(STATUS);
+    let json = fs::read(&path).map_err(|error| unless_missing(&path, error))?;
+    serde_json::from_slice(&json).map_err(|error| at(&path)(error.into()))
+}
+
+fn secret<T>(
+    path: &Path,
+    generate: impl FnOnce() -> Result<String, CredentialError>,
+    parse: impl FnOnce(&str) -> Result<T, CredentialError>,
+) -> Result<T, Error> {
+    let unusable = |cause| Error::Credential { path: path.to_owned(), cause };
+    if !path.try_exists().map_err(at(path))? {
+        replace(path, &generate().map_err(unusable)?, File::sync_all)?;
+    }
+    parse(&fs::read_to_string(path).map_err(at(path))?).map_err(unusable)
+}
+
+/// A reader sees the old text or the new, never a part.
+fn replace(path: &Path, text: &str, finish: fn(&File) -> io::Result<()>) -> Result<(), Error> {
+    let draft = path.with_extension("new");
+    let write = || {
+        let mut file = private_file().truncate(true).open(&draft)?;
+        file.write_all(text.as_bytes())?;
+        finish(&file)?;
+        fs::rename(&draft, path)
+    };
+    write().map_err(at(path))
+}
+
+fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.write(true).create(true).mode(0o600);
+    options
+}
+
+fn make_folder(path: &Path) -> Result<(), Error> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(at(path))
+}
+
+fn at(path: &Path) -> impl Fn(io::Error) -> Error {
+    move |cause| Error::File { path: path.to_owned(), cause }
+}
