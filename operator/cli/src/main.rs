@@ -1,1 +1,88 @@
-fn main() {}
+//! The `geminga` command. Each subcommand has a module with its flags and a `run`.
+//!
+//! Results go to standard output, and logs and errors to standard error. A failure exits with 1, bad usage with 2.
+
+mod check;
+mod client;
+mod logging;
+mod operator;
+mod signals;
+mod status;
+mod up;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::Context;
+use clap::Parser;
+
+/// Multi-tenant, multi-region, Pulsar-compatible messaging from Kubernetes manifests.
+#[derive(Parser)]
+#[command(name = "geminga", version)]
+enum Command {
+    /// Run manifests on this machine, with no Kubernetes
+    Up(up::Args),
+    /// Validate manifests offline, as the API server and the operator would
+    Check(check::Args),
+    /// Show every object and link
+    Status(status::Args),
+    /// Send messages to a topic
+    Produce(client::produce::Args),
+    /// Print a topic's messages
+    Consume(client::consume::Args),
+    /// Run the Kubernetes controllers
+    Operator(operator::Args),
+}
+
+impl Command {
+    async fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Up(args) => up::run(args).await,
+            Self::Check(args) => check::run(args),
+            Self::Status(args) => status::run(args).await,
+            Self::Produce(args) => client::produce::run(args).await,
+            Self::Consume(args) => client::consume::run(args).await,
+            Self::Operator(args) => operator::run(args).await,
+        }
+    }
+
+    /// The other commands say what matters in their own words, and their libraries' logs would only repeat it.
+    fn default_log_level(&self) -> &'static str {
+        if matches!(self, Self::Operator(_)) { "info" } else { "off" }
+    }
+}
+
+fn main() -> ExitCode {
+    match run(Command::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            _ = writeln!(io::stderr(), "error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> anyhow::Result<()> {
+    logging::start(command.default_log_level())?;
+    _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;
+    let result = runtime.block_on(command.run());
+    // A read of standard input cannot be cancelled, and must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+/// Writes to standard output. Returns false if its reader has had enough, as `head` does, which is not a failure.
+fn print(bytes: impl AsRef<[u8]>) -> anyhow::Result<bool> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes.as_ref()).and_then(|()| stdout.flush()) {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(error).context("cannot write to standard output"),
+    }
+}
+
+/// "1 object", "2 objects".
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}

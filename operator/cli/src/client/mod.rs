@@ -1,0 +1,64 @@
+//! `geminga produce` and `geminga consume`: a plain Pulsar client, for a first look at a topic.
+
+pub mod consume;
+pub mod produce;
+
+use std::time::Duration;
+
+use anyhow::anyhow;
+use geminga_api::names::TopicName;
+use magnetar::{OperationRetryConfig, PulsarClient, PulsarError};
+use tokio::time::timeout;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+const RETRY_PAUSE: Duration = Duration::from_millis(500);
+/// How many sends or acknowledgements may await the broker's answer, so that they share its syncs.
+const IN_FLIGHT: usize = 100;
+
+#[derive(clap::Args)]
+struct Destination {
+    /// `persistent://tenant/namespace/topic`, `tenant/namespace/topic`, or a bare name in `public/default`
+    topic: TopicName,
+    /// The broker's address
+    #[arg(long, env = "PULSAR_SERVICE_URL", default_value = "pulsar://127.0.0.1:6650", value_parser = service_url)]
+    url: String,
+}
+
+fn service_url(text: &str) -> Result<String, String> {
+    match text.split_once("://") {
+        Some(("pulsar" | "pulsar+ssl", _)) => Ok(text.to_owned()),
+        _ => Err("write it like pulsar://127.0.0.1:6650".to_owned()),
+    }
+}
+
+impl Destination {
+    async fn connect(&self) -> anyhow::Result<PulsarClient> {
+        let url = &self.url;
+        let builder = PulsarClient::builder().service_url(url).operation_timeout(REQUEST_TIMEOUT);
+        // Someone is waiting at a terminal, so a refusal is shown, not retried for half a minute.
+        let retry =
+            OperationRetryConfig { initial_backoff: RETRY_PAUSE, max_backoff: RETRY_PAUSE, max_retries: Some(2) };
+        let builder = builder.operation_retry(retry);
+        let cause = match timeout(CONNECT_TIMEOUT, builder.build()).await {
+            Ok(Ok(client)) => return Ok(client),
+            Ok(Err(error)) => cause(&error),
+            Err(_) => format!("no answer in {CONNECT_TIMEOUT:?}"),
+        };
+        Err(anyhow!(
+            "no broker answers at {url} ({cause}); start one with `geminga up` or `geminga broker`, or pass --url"
+        ))
+    }
+}
+
+/// The innermost words of a client error. The library has flattened most of them into text by now.
+fn cause(error: &PulsarError) -> String {
+    let text = error.to_string();
+    match text.split_once(" message=") {
+        Some((_, from_broker)) => from_broker.to_owned(),
+        None => {
+            let layers = ["client error: ", "engine error: ", "io error: ", "other: ", "send: ", "receive: ", "ack: "];
+            layers.iter().fold(text.as_str(), |text, layer| text.strip_prefix(layer).unwrap_or(text)).to_owned()
+        }
+    }
+}
