@@ -7,7 +7,8 @@ mod metadata;
 mod structure;
 mod wording;
 
-use std::collections::BTreeMap;
+use std::cell::{OnceCell, RefCell};
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 
 use kube::core::cel::{self, CompiledSchema};
@@ -19,6 +20,7 @@ use crate::{API_VERSION, Object, definitions};
 
 /// The most that etcd stores for one object, unless it is told otherwise.
 const MAX_OBJECT_BYTES: usize = 1536 << 10;
+const MAX_REMEMBERED: usize = 200_000;
 
 /// What is wrong at one place in an object.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -43,17 +45,19 @@ impl fmt::Display for FieldError {
     }
 }
 
-/// Compiling the rules is the slow part, so keep one of these.
+/// Keep one of these: it compiles the rules once, and runs them once for each distinct manifest.
 pub struct Validator {
     kinds: BTreeMap<String, Kind>,
     patterns: Patterns,
     rules: cel::Validator,
+    /// Manifests that broke no rule, so that an edit to one of thousands is judged quickly.
+    sound: RefCell<HashSet<String>>,
 }
 
 struct Kind {
     namespaced: bool,
     schema: Value,
-    rules: std::cell::OnceCell<CompiledSchema>,
+    rules: OnceCell<CompiledSchema>,
 }
 
 impl Default for Validator {
@@ -65,7 +69,7 @@ impl Default for Validator {
             let kind = Kind { namespaced: definition.spec.scope == "Namespaced", schema, rules: Default::default() };
             kinds.insert(definition.spec.names.kind, kind);
         }
-        Self { kinds, patterns: Patterns::default(), rules: cel::Validator::new() }
+        Self { kinds, patterns: Patterns::default(), rules: cel::Validator::new(), sound: RefCell::default() }
     }
 }
 
@@ -83,14 +87,22 @@ impl Validator {
     /// Creates the object that `manifest` describes.
     pub fn admit(&self, mut manifest: Value) -> Result<Object, Vec<FieldError>> {
         let (name, kind) = self.kind_of(&manifest).map_err(|error| vec![error])?;
-        if manifest.to_string().len() > MAX_OBJECT_BYTES {
+        let text = manifest.to_string();
+        if text.len() > MAX_OBJECT_BYTES {
             return Err(vec![FieldError::new("", "is larger than the 1.5 MiB that Kubernetes stores; shorten it")]);
         }
         // Only the operator writes status, and the API server drops any that a manifest has.
         manifest.as_object_mut().and_then(|fields| fields.remove("status"));
         none(structure::check(&kind.schema, &mut manifest, &self.patterns))?;
         none(metadata::check(&manifest["metadata"]))?;
-        none(self.broken_rules(kind, &manifest, None))?;
+        let mut sound = self.sound.borrow_mut();
+        if !sound.contains(&text) {
+            none(self.broken_rules(kind, &manifest, None))?;
+            if sound.len() == MAX_REMEMBERED {
+                sound.clear();
+            }
+            sound.insert(text);
+        }
 
         let parsed = Object::from_json(name, &manifest).expect("every definition has a type");
         let mut object =
