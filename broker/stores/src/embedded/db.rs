@@ -66,9 +66,12 @@ impl Db {
     }
 
     pub fn open(path: &Path, health: &Arc<Health>, volume: &Arc<Volume>) -> Result<Self, Error> {
-        if path.metadata().is_ok_and(|file| file.len() == 0) {
+        let file = folder::open_existing(path)?;
+        // redb would take an empty file for a new database.
+        if file.metadata().is_ok_and(|file| file.len() == 0) {
             return Err(damaged(path, "is empty"));
         }
+        health.settle(&file, path)?;
         let db = Self::new(path, health, volume);
         let version = db.read(|txn| {
             let row = get(&txn.open_table(META)?, FORMAT_KEY)?.ok_or(Failure::BadRow)?;

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File, TryLockError};
 use std::io::{ErrorKind, Write};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use super::format::{self, VERSION};
@@ -15,10 +16,18 @@ pub const SEGMENTS: &str = "segments";
 const FORMAT: &str = "format";
 const LOCK: &str = "lock";
 
+const CLOSED: &str = "closed\n";
 const FORMAT_PREFIX: &str = "geminga-store ";
 
 /// Held for as long as the store is open. The kernel lets go of it when the process dies.
 pub struct Lock(File);
+
+impl Lock {
+    /// Tells the next start that every write was synced. Losing the note only makes that start more careful.
+    pub fn note_closed(&self) {
+        let _ = self.0.set_len(0).and_then(|()| self.0.write_all_at(CLOSED.as_bytes(), 0));
+    }
+}
 
 impl Drop for Lock {
     fn drop(&mut self) {
@@ -34,8 +43,12 @@ pub fn lock(dir: &Path, health: &Health) -> Result<Lock, Error> {
     let mut file = open_or_create(&path)?;
     match file.try_lock() {
         Ok(()) => {
+            if fs::read_to_string(&path).is_ok_and(|text| text == CLOSED) {
+                health.trust_page_cache();
+            }
+            file.set_len(0).map_err(cannot("write", &path))?;
             // The process id only improves the message below, so a full disk may go without it.
-            let _ = file.set_len(0).and_then(|()| writeln!(file, "{}", std::process::id()));
+            let _ = writeln!(file, "{}", std::process::id());
             Ok(Lock(file))
         }
         Err(TryLockError::WouldBlock) => {

@@ -25,7 +25,7 @@ pub const VERSION: u32 = 1;
 pub const SEGMENT_HEADER_BYTES: u64 = 40;
 pub const GROUP_HEADER_BYTES: usize = 32;
 pub const GROUP_ALIGNMENT: usize = 8;
-/// A frame's size, less its name and records. Each record adds four bytes.
+/// The most that a frame takes beyond its name and records. Each record adds four bytes.
 pub const FRAME_OVERHEAD_BYTES: usize = 27;
 
 const MAGIC: &[u8; 8] = b"GMNGASEG";

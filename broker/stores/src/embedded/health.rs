@@ -22,15 +22,33 @@ pub struct Health {
     failure: watch::Sender<Option<Error>>,
     closed: AtomicBool,
     abandoned: AtomicBool,
+    cache_is_trusted: AtomicBool,
 }
 
 impl Health {
     pub fn new(faults: Faults) -> Self {
-        Self { faults, failure: watch::Sender::new(None), closed: false.into(), abandoned: false.into() }
+        let (failure, closed, abandoned, cache_is_trusted) = Default::default();
+        Self { faults, failure, closed, abandoned, cache_is_trusted }
     }
 
     pub fn sync(&self, file: &File, path: &Path) -> Result<(), Error> {
         self.guard_sync(path, || file.sync_data())
+    }
+
+    /// Makes reads show what the disk holds. A killed process leaves unsynced pages in the cache, and a failed sync
+    /// leaves pages there that will never be written.
+    pub fn settle(&self, file: &File, path: &Path) -> Result<(), Error> {
+        self.sync(file, path)?;
+        if !self.cache_is_trusted.load(Ordering::SeqCst) {
+            #[cfg(target_os = "linux")]
+            let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
+        }
+        Ok(())
+    }
+
+    /// The last process closed the store soundly, so a restart may keep its warm cache.
+    pub fn trust_page_cache(&self) {
+        self.cache_is_trusted.store(true, Ordering::SeqCst);
     }
 
     /// Makes the names in a folder durable.

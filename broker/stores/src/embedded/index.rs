@@ -80,10 +80,12 @@ pub fn checkpoint<'a>(
     let mut packs = Packs::open(txn)?;
     for (name, update) in updates {
         let (old, Bounds { start, end }) = (stored_bounds(&logs, name)?, update.bounds);
-        if old.end.offset > update.replace_from {
+        let was_cut = old.end.offset > update.replace_from;
+        if was_cut {
             packs.cut(name, update.replace_from)?;
         }
-        if old.end.offset > 0 && old.start != start {
+        // A cut at the start can leave a chunk that holds only trimmed records.
+        if was_cut || (old.end.offset > 0 && old.start != start) {
             packs.trim(name, start.offset)?;
         }
         update.chunks.chunks(CHUNKS_PER_PACK).try_for_each(|pack| packs.insert(name, pack))?;

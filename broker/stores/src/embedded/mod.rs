@@ -184,7 +184,7 @@ impl Running {
     fn stop(&self, last_work: impl FnOnce(&Shared) -> Result<(), Error>) -> Result<(), Error> {
         let shared = &*self.shared;
         let mut held = self.held.lock();
-        let Some(_lock) = held.lock.take() else { return shared.health.check_sound() };
+        let Some(lock) = held.lock.take() else { return shared.health.check_sound() };
         shared.health.close();
         shared.tasks.close();
         shared.catalog.commits.close();
@@ -196,6 +196,9 @@ impl Running {
         shared.index.close();
         shared.catalog.close();
         shared.segments.close_files();
+        // Closing a database syncs it, which can fail too.
+        shared.health.check_sound()?;
+        lock.note_closed();
         result
     }
 }

@@ -3,7 +3,8 @@
 //! Invariant: the copies are synced before the index points at them. They are never replayed, so a crash before the
 //! index commits leaves only dead bytes.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
 
 use super::Shared;
 use super::db::Failure;
@@ -14,18 +15,19 @@ use super::segments::Writable;
 use crate::{Error, Priority};
 
 const WRITE_BYTES: usize = 1 << 20;
+const UNREADABLE_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Mover {
     /// Filled over several rounds, so that small moves do not each leave a file.
     target: Option<Writable>,
-    /// Segments with a frame that could not be read. They stay until that frame is trimmed.
-    unreadable: HashSet<SegmentId>,
+    /// Segments with a frame that could not be read, and when. They are left alone for a while.
+    unreadable: HashMap<SegmentId, Instant>,
 }
 
 impl Mover {
     pub fn can_empty(&self, id: SegmentId) -> bool {
-        !self.unreadable.contains(&id)
+        self.unreadable.get(&id).is_none_or(|since| since.elapsed() > UNREADABLE_PAUSE)
     }
 
     /// Call before a segment is released.
@@ -67,7 +69,7 @@ impl Mover {
                         Ok(Chunk { segment: target.header.id, at, ..chunk })
                     }
                     Err(error) => {
-                        if self.unreadable.insert(chunk.segment) {
+                        if self.unreadable.insert(chunk.segment, Instant::now()).is_none() {
                             tracing::error!(%error, "cannot empty a segment");
                         }
                         Ok(chunk)

@@ -47,12 +47,7 @@ pub fn replay(shared: &Shared) -> Result<Journal, Error> {
 
 /// Applies the sound groups from `at` on, and returns where they end.
 fn replay_segment(shared: &Shared, segment: &Writable, mut at: u64) -> Result<u64, Error> {
-    // A killed process leaves unsynced groups in the page cache, and a failed sync leaves pages there that never
-    // reached the disk. Only what the disk holds may be shown as durable.
-    shared.health.sync(&segment.file, &segment.path)?;
-    #[cfg(target_os = "linux")]
-    let _ = rustix::fs::fadvise(&segment.file, 0, None, rustix::fs::Advice::DontNeed);
-
+    shared.health.settle(&segment.file, &segment.path)?;
     while let Some(GroupHeader::Frames { length, frames_check }) = header_at(segment, at)? {
         if length > segment.size || at + group_span(length) > segment.size {
             break;

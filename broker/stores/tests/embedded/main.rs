@@ -1,6 +1,14 @@
 //! The embedded store, through its public interface and its files.
 
+mod damage;
 mod fixture;
+mod folder;
+mod full;
+mod model;
+mod scale;
+mod space;
+mod syncs;
+mod tmpfs;
 
 mod conformance {
     geminga_stores::conformance_tests!(crate::fixture::Folder::new());
