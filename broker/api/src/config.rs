@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::policies::Policies;
+
 pub const DEFAULT_PORT: u16 = 6650;
 pub const DEFAULT_HTTP_PORT: u16 = 8080;
 pub const DEFAULT_PEER_PORT: u16 = 6652;
@@ -25,6 +27,10 @@ pub struct BrokerConfig {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub peer: Option<PeerListener>,
     pub max_message_bytes: u32,
+    /// A connection that is silent this long is pinged, and closed if it stays silent as long again.
+    pub keep_alive_seconds: u32,
+    /// For whatever a topic and its namespace leave unset.
+    pub policies: Policies,
 }
 
 impl Default for BrokerConfig {
@@ -36,6 +42,8 @@ impl Default for BrokerConfig {
             control: None,
             peer: None,
             max_message_bytes: 5 << 20,
+            keep_alive_seconds: 30,
+            policies: Policies::default(),
         }
     }
 }

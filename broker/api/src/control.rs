@@ -67,11 +67,26 @@ pub struct ApplyRequest {
 pub enum Change {
     /// Until the first of these, the region has id 1 and no peers.
     Federation(FederationSpec),
-    Tenant { name: String, owner: Owner, spec: TenantSpec },
-    Namespace { name: NamespaceName, owner: Owner, spec: NamespaceSpec },
-    Topic { name: TopicName, owner: Owner, spec: TopicSpec },
+    Tenant {
+        name: String,
+        owner: Owner,
+        spec: TenantSpec,
+    },
+    Namespace {
+        name: NamespaceName,
+        owner: Owner,
+        spec: NamespaceSpec,
+    },
+    Topic {
+        name: TopicName,
+        owner: Owner,
+        spec: TopicSpec,
+    },
     /// The owner is gone. The target keeps its data and policies, and is an orphan until it is claimed again.
-    Release { target: Target, owner: Owner },
+    Release {
+        target: Target,
+        owner: Owner,
+    },
 }
 
 /// One outcome for each change, in order.
@@ -91,7 +106,10 @@ pub enum Outcome {
     /// The manifest is the same, but something that it sets had been changed by other means.
     Repaired,
     /// Nothing changed. The message gives the cause, then the remedy.
-    Refused { reason: Refusal, message: String },
+    Refused {
+        reason: Refusal,
+        message: String,
+    },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]

@@ -59,6 +59,28 @@ impl Policies {
             auto_create: self.auto_create.or(parent.auto_create),
         }
     }
+
+    /// These policies, with each field that `other` sets left unset.
+    pub fn without(&self, other: &Self) -> Self {
+        Self {
+            deduplication: self.deduplication.filter(|_| other.deduplication.is_none()),
+            retention: self.retention.filter(|_| other.retention.is_none()),
+            message_ttl_seconds: self.message_ttl_seconds.filter(|_| other.message_ttl_seconds.is_none()),
+            backlog_size_quota: self.backlog_size_quota.filter(|_| other.backlog_size_quota.is_none()),
+            backlog_age_quota: self.backlog_age_quota.filter(|_| other.backlog_age_quota.is_none()),
+            max_unacked_per_consumer: self
+                .max_unacked_per_consumer
+                .filter(|_| other.max_unacked_per_consumer.is_none()),
+            publish_rate: self.publish_rate.filter(|_| other.publish_rate.is_none()),
+            compaction_threshold_bytes: self
+                .compaction_threshold_bytes
+                .filter(|_| other.compaction_threshold_bytes.is_none()),
+            schema_compatibility: self.schema_compatibility.filter(|_| other.schema_compatibility.is_none()),
+            schema_auto_update: self.schema_auto_update.filter(|_| other.schema_auto_update.is_none()),
+            schema_required: self.schema_required.filter(|_| other.schema_required.is_none()),
+            auto_create: self.auto_create.filter(|_| other.auto_create.is_none()),
+        }
+    }
 }
 
 /// How long a partition keeps messages that nobody awaits. `None` is unlimited.

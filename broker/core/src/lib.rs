@@ -1,4 +1,35 @@
-//! The Geminga broker's decisions, with no I/O.
+//! The Geminga broker's decisions, with no I/O: no socket, disk, lock or clock. Time comes in as an argument.
 
 pub mod batch;
+pub mod checkpoint;
+pub mod compaction;
+pub mod cursor;
+pub mod dedup;
+pub mod delays;
+pub mod entry;
+mod error;
+pub mod ids;
+pub mod producers;
+pub mod rate;
 pub mod schema;
+pub mod subscription;
+pub mod tally;
+pub mod wire;
+
+pub use error::{Error, Kind};
+
+/// Milliseconds since 1970, or a span of them.
+pub type Millis = u64;
+
+/// Names one attachment of a producer or consumer. Later ones have higher keys.
+pub type ClientKey = u64;
+
+pub fn newer_format(what: &str, format: u32) -> Error {
+    Kind::Storage.because(format!("{what} has format {format}, which a newer Geminga wrote; run that version again"))
+}
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
