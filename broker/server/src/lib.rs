@@ -1,1 +1,97 @@
-//! The Geminga broker's sockets and tasks.
+//! The Geminga broker's sockets and tasks: the shell around `geminga-core`.
+//!
+//! ```text
+//! connection, http -> directory (what exists, with which policies) -> Catalog
+//!                  -> partition (one task for each that is in use) -> Logs
+//! ```
+
+mod account;
+mod connection;
+mod directory;
+mod http;
+mod listen;
+mod partition;
+mod region;
+mod sweeper;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use geminga_api::config::BrokerConfig;
+use geminga_stores::Store;
+
+use crate::listen::Sockets;
+use crate::region::Region;
+
+/// The largest `maxMessageBytes`. Larger messages are for clients to cut into chunks.
+pub const MAX_MESSAGE_BYTES: u32 = 32 << 20;
+
+/// A broker that is serving.
+pub struct Broker {
+    region: Arc<Region>,
+    addresses: Addresses,
+}
+
+/// The addresses that were bound, which tell what port 0 became.
+#[derive(Debug, Clone)]
+pub struct Addresses {
+    pub listeners: Vec<ListenerAddresses>,
+    pub control: Option<SocketAddr>,
+    pub peer: Option<SocketAddr>,
+}
+
+#[derive(Debug, Clone)]
+pub struct ListenerAddresses {
+    pub name: String,
+    pub pulsar: SocketAddr,
+    pub http: SocketAddr,
+}
+
+/// Why a broker cannot start, or cannot go on.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Config(String),
+    #[error("cannot listen on {address}: {cause}; stop what is using it or choose another port")]
+    Listen { address: SocketAddr, cause: std::io::Error },
+    #[error("{0}")]
+    Storage(String),
+}
+
+impl Broker {
+    pub async fn start(config: BrokerConfig, store: Store) -> Result<Self, Error> {
+        check(&config)?;
+        let sockets = Sockets::bind(&config).await?;
+        let region = Region::open(config, store).await.map_err(|error| Error::Storage(error.message))?;
+        let addresses = sockets.serve(&region)?;
+        region.spawn(sweeper::run(region.clone()));
+        Ok(Self { region, addresses })
+    }
+
+    pub fn addresses(&self) -> &Addresses {
+        &self.addresses
+    }
+
+    /// Serves until `shutdown`, then finishes pending writes. Fails if storage does, since only a restart can
+    /// tell what the disk really holds.
+    pub async fn run_until(self, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
+        let logs = &self.region.store.logs;
+        let failure = tokio::select! {
+            () = shutdown => None,
+            failure = logs.failure() => Some(failure),
+        };
+        self.region.stop().await;
+        let closed = logs.close().await;
+        failure.map_or(closed, Err).map_err(|error| Error::Storage(error.to_string()))
+    }
+}
+
+fn check(config: &BrokerConfig) -> Result<(), Error> {
+    let rule = |holds: bool, text: &str| if holds { Ok(()) } else { Err(Error::Config(text.to_owned())) };
+    geminga_api::names::check_segment(&config.region, "region name")
+        .map_err(|error| Error::Config(error.to_string()))?;
+    rule((1024..=MAX_MESSAGE_BYTES).contains(&config.max_message_bytes), "maxMessageBytes must be 1024 to 33554432")?;
+    rule(config.keep_alive_seconds > 0, "keepAliveSeconds must be at least 1")?;
+    rule(!config.listeners.is_empty(), "listeners must have at least one entry")?;
+    directory::check_policies(&config.policies).map_err(|error| Error::Config(format!("policies: {error}")))
+}

@@ -1,0 +1,161 @@
+//! Opening a producer or consumer. The slow part (the catalog, schemas, waiting out a rival) runs in its own task,
+//! so that the connection's other traffic goes on; the attachment itself is sent from the connection's task.
+
+use std::sync::Arc;
+
+use geminga_api::names::{TopicName, check_subscription};
+use geminga_core::schema::Schema;
+use geminga_core::subscription::Departure;
+use geminga_core::wire::pb;
+use geminga_core::{Error, Kind};
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::session::{Session, Slot};
+use super::{Client, Remote};
+use crate::partition::{Handle, Joining, MAX_THROTTLE, Op, Partition};
+use crate::region::Region;
+use crate::sweeper;
+
+/// The most producers, and the most consumers, on one connection.
+const MAX_ATTACHED: usize = 100_000;
+/// The most bytes of names and properties that one producer or consumer may bring.
+const MAX_DESCRIPTION_BYTES: usize = 16 << 10;
+
+pub struct Prepared {
+    client: Arc<Client>,
+    request_id: u64,
+    result: Result<(Arc<Handle>, Joining), Error>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Session {
+    pub async fn open_producer(&mut self, command: Box<pb::CommandProducer>) {
+        if let Some(client) = self.reserve(true, command.producer_id, &command.topic, command.request_id).await {
+            let (region, remote) = (self.region.clone(), self.remote.clone());
+            self.prepare(client, command.request_id, prepare_producer(region, remote, command));
+        }
+    }
+
+    pub async fn open_consumer(&mut self, command: Box<pb::CommandSubscribe>) {
+        if let Some(client) = self.reserve(false, command.consumer_id, &command.topic, command.request_id).await {
+            let (region, remote) = (self.region.clone(), self.remote.clone());
+            self.prepare(client, command.request_id, prepare_consumer(region, remote, command));
+        }
+    }
+
+    pub async fn attach(&mut self, Prepared { client, request_id, result, .. }: Prepared) {
+        let slots = [self.producers.get_mut(&client.id), self.consumers.get_mut(&client.id)];
+        let slot = slots.into_iter().flatten().find(|slot| slot.client.key == client.key);
+        let withdrawn = || Kind::NotAllowed.because("it was closed, or opened again, before it was ready");
+        match result.and_then(|prepared| Ok((prepared, slot.ok_or_else(withdrawn)?))) {
+            Ok(((partition, joining), slot)) => {
+                slot.partition.insert(partition).send(Op::Join(client, request_id, joining)).await;
+            }
+            Err(error) => {
+                client.close();
+                self.remote.refuse(request_id, error);
+            }
+        }
+    }
+
+    /// A client that gave up waiting asks again with the same id. That replaces the earlier attempt.
+    async fn reserve(&mut self, is_producer: bool, id: u64, topic: &str, request_id: u64) -> Option<Arc<Client>> {
+        let count = self.producers.len() + self.consumers.len();
+        if count.is_multiple_of(1024) {
+            self.forget_closed();
+        }
+        let slots = if is_producer { &mut self.producers } else { &mut self.consumers };
+        let is_taken = slots.get(&id).is_some_and(|slot| slot.topic != topic && !slot.client.is_closed());
+        if is_taken || slots.len() >= MAX_ATTACHED {
+            let why = if is_taken { "that id is in use for another topic" } else { "it has 100,000 already" };
+            self.remote
+                .refuse(request_id, Kind::NotAllowed.because(format!("cannot open it on this connection: {why}")));
+            return None;
+        }
+        let client = Client::new(id, &self.remote);
+        let slot = Slot { client: client.clone(), topic: topic.chars().take(2048).collect(), partition: None };
+        if let Some(Slot { client, partition: Some(partition), .. }) = slots.insert(id, slot) {
+            partition.send(Op::Leave(client, Departure::Dismissed, None)).await;
+        }
+        Some(client)
+    }
+
+    fn prepare(
+        &self,
+        client: Arc<Client>,
+        request_id: u64,
+        work: impl Future<Output = Result<(Arc<Handle>, Joining), Error>> + Send + 'static,
+    ) {
+        let prepared = self.prepared.clone();
+        self.spawn(async move |_permit| {
+            _ = prepared.send(Prepared { client, request_id, result: work.await, _permit })
+        });
+    }
+}
+
+async fn prepare_producer(
+    region: Arc<Region>,
+    remote: Arc<Remote>,
+    mut command: Box<pb::CommandProducer>,
+) -> Result<(Arc<Handle>, Joining), Error> {
+    let name: TopicName = command.topic.parse()?;
+    let schema = command.schema.take().as_ref().and_then(Schema::from_wire);
+    check_description(&*command)?;
+    let mode = pb::ProducerAccessMode::try_from(command.producer_access_mode.unwrap_or(0))
+        .map_err(|_| Kind::Unsupported.because("that producer access mode is not supported"))?;
+    command.initial_subscription_name.take_if(|name| name.is_empty());
+    command.initial_subscription_name.as_deref().map(check_subscription).transpose()?;
+    // Generated names come back on reconnect, perhaps in another region, so they must never repeat.
+    command.producer_name.take_if(|name| name.is_empty());
+    let generate = || format!("{}-{:016x}", region.config.region, rand::random::<u64>());
+    let producer_name = command.producer_name.get_or_insert_with(generate).clone();
+
+    region.topic_to_use(&name, true).await?;
+    let schema_version = region.admit_producer(&name, schema).await?;
+    let origin = region.directory.fix_origin().await?;
+    let account = region.accounts.of(name.tenant());
+    if account.blocked().is_some() {
+        sweeper::reclaim(&region, &account).await;
+    }
+    let partition = region.partition(&name);
+    let ask =
+        move |partition: &mut Partition| Ok((partition.rival_producer(&producer_name, mode), partition.throttle()));
+    let (rival, throttle) = partition.ask(ask).await?;
+    evict_if_dead(rival, &remote).await;
+    // A producer let in now would only be dismissed again for overrunning its rate.
+    if let Some(wait) = throttle.checked_sub(MAX_THROTTLE / 2) {
+        tokio::time::sleep(wait.min(MAX_THROTTLE)).await;
+    }
+    Ok((partition, Joining::Producer { command, schema_version, origin }))
+}
+
+async fn prepare_consumer(
+    region: Arc<Region>,
+    remote: Arc<Remote>,
+    mut command: Box<pb::CommandSubscribe>,
+) -> Result<(Arc<Handle>, Joining), Error> {
+    let name: TopicName = command.topic.parse()?;
+    let schema = command.schema.take().as_ref().and_then(Schema::from_wire);
+    check_description(&*command)?;
+    check_subscription(&command.subscription)?;
+    region.topic_to_use(&name, command.force_topic_creation()).await?;
+    if let Some(schema) = schema {
+        region.admit_consumer(&name, schema).await?;
+    }
+    let (partition, subscription) = (region.partition(&name), command.subscription.clone());
+    evict_if_dead(partition.ask(move |partition| Ok(partition.rival_consumer(&subscription))).await?, &remote).await;
+    Ok((partition, Joining::Consumer(command)))
+}
+
+async fn evict_if_dead(rival: Option<Arc<Remote>>, newcomer: &Arc<Remote>) {
+    if let Some(rival) = rival.filter(|rival| !Arc::ptr_eq(rival, newcomer)) {
+        rival.evict_if_dead().await;
+    }
+}
+
+fn check_description(command: &impl prost::Message) -> Result<(), Error> {
+    if command.encoded_len() > MAX_DESCRIPTION_BYTES {
+        return Err(Kind::Invalid.because("its names and properties are over 16 KiB; shorten them"));
+    }
+    Ok(())
+}

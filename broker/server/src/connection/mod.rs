@@ -1,0 +1,162 @@
+//! One client connection: the handshake, reading frames, keep-alive, and tidying up.
+//!
+//! Only this task talks to partitions on behalf of its producers and consumers, so they see its commands in order.
+
+mod attach;
+mod client;
+mod outbox;
+mod queries;
+mod session;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Bytes, BytesMut};
+pub use client::{Client, Lease, Remote};
+use geminga_core::wire::{self, Command, FrameError, pb};
+pub use outbox::Outbox;
+pub use queries::version_bytes;
+use session::Session;
+pub use session::no_transactions;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::net::TcpStream;
+use tokio::sync::Notify;
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+
+use crate::listen::Door;
+use crate::region::Region;
+
+const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_HANDSHAKE_BYTES: usize = 64 << 10;
+const FAREWELL_PATIENCE: Duration = Duration::from_secs(1);
+const SMALL_READ_BYTES: usize = 2 << 10;
+const LARGE_READ_BYTES: usize = 128 << 10;
+
+/// Why a connection ended.
+#[derive(Debug, thiserror::Error)]
+enum Ending {
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("{0}")]
+    Frame(#[from] FrameError),
+    #[error("{0}")]
+    Misbehaved(&'static str),
+    #[error("closed")]
+    Closed,
+}
+
+pub async fn serve(region: Arc<Region>, door: Arc<Door>, stream: TcpStream) {
+    let (Ok(address), Ok(local)) = (stream.peer_addr(), stream.local_addr()) else { return };
+    let (reader, writer) = stream.into_split();
+    let mut frames = Frames { reader, buffer: BytesMut::new(), is_busy: false };
+    let greeting = region.stopping.run_until_cancelled(timeout(HANDSHAKE_PATIENCE, frames.greeting()));
+    let connect = match greeting.await {
+        Some(Ok(Ok(connect))) => connect,
+        Some(Ok(Err(ending))) => return ending.log(address),
+        _ => return,
+    };
+    let remote = Arc::new(Remote {
+        outbox: Outbox::default(),
+        address,
+        client_version: connect.client_version.chars().take(200).collect(),
+        protocol_version: connect.protocol_version(),
+        heard: Notify::new(),
+        hang_up: region.stopped.child_token(),
+        gone: CancellationToken::new(),
+    });
+    let _gone = remote.gone.clone().drop_guard();
+    remote.outbox.send(&connected(&region, &connect));
+
+    let quiet = Duration::from_secs(region.config.keep_alive_seconds.into());
+    let mut session = Session::new(region, door, local, remote.clone());
+    let mut writing = std::pin::pin!(remote.outbox.write_to(writer));
+    let (ending, can_write) = tokio::select! {
+        Err(ending) = session.run(&mut frames) => (ending, true),
+        () = keep_alive(&remote, quiet) => (Ending::Misbehaved("it did not answer a ping"), false),
+        () = remote.hang_up.cancelled() => (Ending::Closed, true),
+        written = &mut writing => (written.map_or_else(Ending::Io, |()| Ending::Closed), false),
+    };
+    ending.log(address);
+    remote.hang_up.cancel();
+    remote.outbox.close();
+    session.end().await;
+    remote.gone.cancel();
+    if can_write {
+        _ = timeout(FAREWELL_PATIENCE, writing).await;
+    }
+}
+
+fn connected(region: &Region, connect: &pb::CommandConnect) -> pb::CommandConnected {
+    pb::CommandConnected {
+        server_version: concat!("Geminga ", env!("CARGO_PKG_VERSION")).to_owned(),
+        protocol_version: Some(connect.protocol_version().min(wire::PROTOCOL_VERSION)),
+        max_message_size: Some(region.config.max_message_bytes as i32),
+        feature_flags: Some(pb::FeatureFlags {
+            supports_get_partitioned_metadata_without_auto_creation: Some(true),
+            ..Default::default()
+        }),
+    }
+}
+
+/// Ends when the other side has stopped answering.
+async fn keep_alive(remote: &Remote, quiet: Duration) {
+    loop {
+        let heard = remote.heard.notified();
+        tokio::time::sleep(quiet).await;
+        if futures::poll!(std::pin::pin!(heard)).is_pending() {
+            let heard = remote.heard.notified();
+            remote.outbox.send(&pb::CommandPing {});
+            if timeout(quiet, heard).await.is_err() {
+                return;
+            }
+        }
+    }
+}
+
+impl Ending {
+    fn log(&self, address: std::net::SocketAddr) {
+        match self {
+            Self::Io(_) | Self::Closed => tracing::debug!(%address, cause = %self, "a connection ended"),
+            _ => tracing::info!(%address, cause = %self, "closed a connection"),
+        }
+    }
+}
+
+struct Frames<R> {
+    reader: R,
+    buffer: BytesMut,
+    /// The last read filled its room, so the next gets plenty. A quiet connection holds little.
+    is_busy: bool,
+}
+
+impl<R: AsyncRead + Unpin> Frames<R> {
+    async fn greeting(&mut self) -> Result<Box<pb::CommandConnect>, Ending> {
+        loop {
+            match self.buffered(MAX_HANDSHAKE_BYTES)? {
+                Some((Command::Connect(connect), _)) => return Ok(connect),
+                Some(_) => return Err(Ending::Misbehaved("it did not begin with Connect")),
+                None => self.fill().await?,
+            }
+        }
+    }
+
+    fn buffered(&mut self, limit: usize) -> Result<Option<(Command, Bytes)>, FrameError> {
+        wire::split_frame(&mut self.buffer, limit)
+    }
+
+    /// Loses nothing if it is dropped.
+    async fn fill(&mut self) -> Result<(), Ending> {
+        let room = if self.is_busy { LARGE_READ_BYTES } else { SMALL_READ_BYTES };
+        if self.buffer.is_empty() && !self.is_busy && self.buffer.capacity() > LARGE_READ_BYTES {
+            self.buffer = BytesMut::new();
+        }
+        if self.buffer.capacity() - self.buffer.len() < SMALL_READ_BYTES / 2 {
+            self.buffer.reserve(room);
+        }
+        let read = self.reader.read_buf(&mut self.buffer).await?;
+        self.is_busy = read >= SMALL_READ_BYTES / 2;
+        if read == 0 { Err(Ending::Closed) } else { Ok(()) }
+    }
+}

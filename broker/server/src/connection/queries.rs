@@ -1,0 +1,199 @@
+//! Requests that need no producer or consumer: lookups, listings and schemas.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use geminga_api::names::{Domain, NamespaceName, TopicName};
+use geminga_core::schema::Schema;
+use geminga_core::wire::pb::base_command::Type;
+use geminga_core::wire::pb::command_get_topics_of_namespace::Mode;
+use geminga_core::wire::pb::{
+    command_lookup_topic_response as lookup, command_partitioned_topic_metadata_response as meta,
+};
+use geminga_core::wire::{FrameError, Reply, pb};
+use geminga_core::{Error, Kind};
+use prost::Message;
+use tokio::sync::OwnedSemaphorePermit;
+
+use super::Ending;
+use super::session::{Session, no_transactions};
+
+use crate::region::Region;
+
+/// The one field that the transaction and watch commands have in common.
+#[derive(Clone, PartialEq, Message)]
+struct AnyRequest {
+    #[prost(uint64, tag = "1")]
+    request_id: u64,
+}
+
+impl Session {
+    /// Runs slow work beside the connection. The caller has seen that a request permit is free.
+    pub fn spawn<F>(&self, work: impl FnOnce(OwnedSemaphorePermit) -> F)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let permit = self.requests.clone().try_acquire_owned().expect("only the connection's task takes permits");
+        self.region.tasks.spawn(work(permit));
+    }
+
+    pub fn look_up(&self, ask: &pb::CommandLookupTopic) {
+        let mut reply = pb::CommandLookupTopicResponse { request_id: ask.request_id, ..Default::default() };
+        match self.find_owner(ask) {
+            Ok((url, is_advertised)) => {
+                reply.set_response(lookup::LookupType::Connect);
+                reply.authoritative = Some(true);
+                reply.broker_service_url = Some(url);
+                // With no advertised address, the client stays on the one that it dialled, whatever lies between.
+                reply.proxy_through_service_url = Some(!is_advertised);
+            }
+            Err(error) => {
+                reply.set_response(lookup::LookupType::Failed);
+                (reply.error, reply.message) = parts(error);
+            }
+        }
+        self.remote.outbox.send(&reply);
+    }
+
+    fn find_owner(&self, ask: &pb::CommandLookupTopic) -> Result<(String, bool), Error> {
+        self.region.directory.namespace(ask.topic.parse::<TopicName>()?.namespace())?;
+        let listener = match ask.advertised_listener_name() {
+            "" => &self.door.config,
+            name => self.region.config.listeners.iter().find(|listener| listener.name == name).ok_or_else(|| {
+                Kind::NotAllowed.because("the broker has no listener of that name; leave the listener name out")
+            })?,
+        };
+        Ok(match &listener.advertised {
+            Some(advertised) => (format!("pulsar://{}:{}", advertised.host, advertised.port), true),
+            None => (format!("pulsar://{}", self.local), false),
+        })
+    }
+
+    pub fn count_partitions(&self, ask: pb::CommandPartitionedTopicMetadata) {
+        self.reply_with(async move |region| {
+            let mut reply =
+                pb::CommandPartitionedTopicMetadataResponse { request_id: ask.request_id, ..Default::default() };
+            let count =
+                async { region.partition_count(&ask.topic.parse()?, ask.metadata_auto_creation_enabled()).await };
+            match count.await {
+                Ok(count) => (reply.partitions, reply.response) = (Some(count), Some(meta::LookupType::Success as i32)),
+                Err(error) => {
+                    reply.set_response(meta::LookupType::Failed);
+                    (reply.error, reply.message) = parts(error);
+                }
+            }
+            reply
+        });
+    }
+
+    /// The list is not filtered; clients match their pattern themselves.
+    pub fn list_topics(&self, ask: pb::CommandGetTopicsOfNamespace) {
+        let (region, remote, request_id) = (self.region.clone(), self.remote.clone(), ask.request_id);
+        self.spawn(async move |_permit| match topic_names(&region, &ask).await {
+            Ok(topics) => {
+                remote.outbox.send(&pb::CommandGetTopicsOfNamespaceResponse {
+                    request_id,
+                    topics,
+                    ..Default::default()
+                });
+            }
+            Err(error) => remote.refuse(request_id, error),
+        });
+    }
+
+    pub fn get_schema(&self, ask: pb::CommandGetSchema) {
+        self.reply_with(async move |region| {
+            let mut reply = pb::CommandGetSchemaResponse { request_id: ask.request_id, ..Default::default() };
+            match find_schema(&region, &ask).await {
+                Ok((schema, version)) => (reply.schema, reply.schema_version) = (Some(schema), Some(version)),
+                Err(error) => (reply.error_code, reply.error_message) = parts(error),
+            }
+            reply
+        });
+    }
+
+    pub fn get_or_create_schema(&self, ask: pb::CommandGetOrCreateSchema) {
+        self.reply_with(async move |region| {
+            let mut reply = pb::CommandGetOrCreateSchemaResponse { request_id: ask.request_id, ..Default::default() };
+            let version = async { region.admit_producer(&ask.topic.parse()?, Schema::from_wire(&ask.schema)).await };
+            match version.await {
+                Ok(version) => reply.schema_version = Some(version_bytes(version)),
+                Err(error) => (reply.error_code, reply.error_message) = parts(error),
+            }
+            reply
+        });
+    }
+
+    pub(super) fn refuse_unsupported(&self, kind: Type, body: Bytes) -> Result<(), Ending> {
+        let request_id = || AnyRequest::decode(body).map(|request| request.request_id).map_err(FrameError::from);
+        let (outbox, (error, message)) = (&self.remote.outbox, parts(no_transactions()));
+        match kind {
+            Type::TcClientConnectRequest => {
+                outbox.send(&pb::CommandTcClientConnectResponse { request_id: request_id()?, error, message });
+            }
+            Type::NewTxn => {
+                let request_id = request_id()?;
+                outbox.send(&pb::CommandNewTxnResponse { request_id, error, message, ..Default::default() });
+            }
+            Type::AddPartitionToTxn | Type::AddSubscriptionToTxn | Type::EndTxn => {
+                self.remote.refuse(request_id()?, no_transactions());
+            }
+            Type::WatchTopicList | Type::WatchTopicListClose => {
+                self.remote
+                    .refuse(request_id()?, Kind::Unsupported.because("topic lists cannot be watched; poll them"));
+            }
+            _ => return Err(Ending::Misbehaved("it sent a command that the broker does not take")),
+        }
+        Ok(())
+    }
+
+    fn reply_with<R: Reply, F>(&self, work: impl FnOnce(Arc<Region>) -> F)
+    where
+        F: Future<Output = R> + Send + 'static,
+    {
+        let (remote, reply) = (self.remote.clone(), work(self.region.clone()));
+        self.spawn(async move |_permit| remote.outbox.send(&reply.await));
+    }
+}
+
+/// No version is empty bytes, not an absent field: Java throws on that, and Go panics on anything else.
+pub fn version_bytes(version: Option<u64>) -> Bytes {
+    version.map_or_else(Bytes::new, |version| Bytes::copy_from_slice(&version.to_be_bytes()))
+}
+
+async fn topic_names(region: &Region, ask: &pb::CommandGetTopicsOfNamespace) -> Result<Vec<String>, Error> {
+    let namespace: NamespaceName = ask.namespace.parse()?;
+    let domains = match ask.mode() {
+        Mode::Persistent => &[Domain::Persistent][..],
+        Mode::NonPersistent => &[Domain::NonPersistent],
+        Mode::All => &Domain::ALL,
+    };
+    let (mut names, mut bytes) = (Vec::new(), 0);
+    for domain in domains {
+        let topics = region.directory.topics(&namespace, *domain).await?;
+        for name in topics.into_iter().flat_map(|(name, partitions)| name.partitions(partitions)) {
+            let name = name.to_string();
+            bytes += name.len() + 3;
+            if bytes > region.config.max_message_bytes as usize {
+                let why = "the namespace's topic names do not fit in one frame; use an http:// service URL";
+                return Err(Kind::NotAllowed.because(why));
+            }
+            names.push(name);
+        }
+    }
+    Ok(names)
+}
+
+async fn find_schema(region: &Arc<Region>, ask: &pb::CommandGetSchema) -> Result<(pb::Schema, Bytes), Error> {
+    let name: TopicName = ask.topic.parse()?;
+    let found = region.schemas(&name).await?.into_iter().rfind(|record| match ask.schema_version() {
+        [] => !record.is_deleted,
+        version => version == record.version.to_be_bytes(),
+    });
+    let record = found.ok_or_else(|| Kind::NotFound.because(format!("Topic not found or no-schema {name}")))?;
+    Ok((record.schema.to_wire(name.base()), version_bytes(Some(record.version))))
+}
+
+fn parts(error: Error) -> (Option<i32>, Option<String>) {
+    (Some(error.kind.wire() as i32), Some(error.message))
+}

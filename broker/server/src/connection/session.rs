@@ -1,0 +1,210 @@
+//! Routing a connection's commands to the partitions that its producers and consumers are attached to.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use geminga_core::subscription::Departure;
+use geminga_core::wire::{Command, FRAME_ALLOWANCE, FrameError, Message, pb};
+use geminga_core::{Error, Kind};
+use tokio::io::AsyncRead;
+use tokio::sync::{Notify, Semaphore, mpsc};
+
+use super::attach::Prepared;
+use super::{Client, Ending, Frames, Lease, Remote};
+use crate::listen::Door;
+use crate::partition::{ConsumerRequest, Handle, Op, Publish};
+use crate::region::Region;
+
+/// Bytes received on one connection and not yet stored. Past it, the socket is not read.
+const INBOUND_BYTES: u32 = 8 << 20;
+/// What a command costs in memory beside its message.
+const COMMAND_BYTES: usize = 512;
+/// Lookups and attachments in progress on one connection.
+const MAX_REQUESTS: usize = 1000;
+/// Unread replies, beyond one message, at which a connection's requests stop being read.
+const FLOODED_BYTES: usize = 8 << 20;
+
+pub struct Session {
+    pub region: Arc<Region>,
+    pub door: Arc<Door>,
+    /// The address that the client reached.
+    pub local: SocketAddr,
+    pub remote: Arc<Remote>,
+    pub producers: HashMap<u64, Slot>,
+    pub consumers: HashMap<u64, Slot>,
+    pub requests: Arc<Semaphore>,
+    /// Bounded by `requests`.
+    pub prepared: mpsc::UnboundedSender<Prepared>,
+    ready: mpsc::UnboundedReceiver<Prepared>,
+    inbound_bytes: Arc<Semaphore>,
+}
+
+pub struct Slot {
+    pub client: Arc<Client>,
+    pub topic: String,
+    /// Unset while the attachment is being prepared.
+    pub partition: Option<Arc<Handle>>,
+}
+
+impl Slot {
+    fn attached(&self) -> Option<&Handle> {
+        self.partition.as_deref().filter(|_| !self.client.is_closed())
+    }
+}
+
+impl Session {
+    pub fn new(region: Arc<Region>, door: Arc<Door>, local: SocketAddr, remote: Arc<Remote>) -> Self {
+        let (prepared, ready) = mpsc::unbounded_channel();
+        Self {
+            region,
+            door,
+            local,
+            remote,
+            producers: HashMap::new(),
+            consumers: HashMap::new(),
+            requests: Arc::new(Semaphore::new(MAX_REQUESTS)),
+            prepared,
+            ready,
+            inbound_bytes: Arc::new(Semaphore::new(INBOUND_BYTES as usize)),
+        }
+    }
+
+    pub(super) async fn run(&mut self, frames: &mut Frames<impl AsyncRead + Unpin>) -> Result<(), Ending> {
+        let limit = self.region.config.max_message_bytes as usize + FRAME_ALLOWANCE;
+        let room = Arc::new(Notify::new());
+        loop {
+            // With too many requests in progress, no more are taken until one ends.
+            let is_saturated = self.requests.available_permits() == 0;
+            if !is_saturated && let Some((command, rest)) = frames.buffered(limit)? {
+                self.handle(command, rest).await?;
+                while self.remote.outbox.bytes() > limit + FLOODED_BYTES && self.remote.outbox.is_congested(&room) {
+                    room.notified().await;
+                }
+                continue;
+            }
+            tokio::select! {
+                Some(prepared) = self.ready.recv() => self.attach(prepared).await,
+                _ = self.requests.clone().acquire_owned(), if is_saturated => {}
+                filled = frames.fill(), if !is_saturated => {
+                    filled?;
+                    self.remote.heard.notify_waiters();
+                }
+            }
+        }
+    }
+
+    /// Tells partitions that this connection's producers and consumers are gone.
+    pub async fn end(&mut self) {
+        for (_, slot) in self.producers.drain().chain(self.consumers.drain()) {
+            if let Some(partition) = slot.partition {
+                partition.send(Op::Leave(slot.client, Departure::Crashed, None)).await;
+            }
+        }
+    }
+
+    async fn handle(&mut self, command: Command, rest: Bytes) -> Result<(), Ending> {
+        match command {
+            Command::Send(send) => self.publish(send, rest).await?,
+            Command::Flow(flow) => {
+                self.tell(flow.consumer_id, ConsumerRequest::Flow(flow.message_permits)).await;
+            }
+            Command::Ack(ack) => {
+                let lease = self.lease(ack.message_id.len() * size_of::<pb::MessageIdData>()).await;
+                self.tell(ack.consumer_id, ConsumerRequest::Ack(ack, lease)).await;
+            }
+            Command::RedeliverUnacknowledgedMessages(again) => {
+                let lease = self.lease(again.message_ids.len() * size_of::<pb::MessageIdData>()).await;
+                self.tell(again.consumer_id, ConsumerRequest::Redeliver(again, lease)).await;
+            }
+            Command::Seek(seek) => self.tell(seek.consumer_id, ConsumerRequest::Seek(Box::new(seek))).await,
+            Command::GetLastMessageId(ask) => self.tell(ask.consumer_id, ConsumerRequest::LastId(ask.request_id)).await,
+            Command::ConsumerStats(ask) => self.tell(ask.consumer_id, ConsumerRequest::Stats(ask.request_id)).await,
+            Command::Unsubscribe(ask) => self.tell(ask.consumer_id, ConsumerRequest::Unsubscribe(ask)).await,
+            Command::Producer(producer) => self.open_producer(producer).await,
+            Command::Subscribe(subscribe) => self.open_consumer(subscribe).await,
+            Command::CloseProducer(close) => {
+                let slot = self.producers.remove(&close.producer_id);
+                self.close(slot, close.request_id).await;
+            }
+            Command::CloseConsumer(close) => {
+                let slot = self.consumers.remove(&close.consumer_id);
+                self.close(slot, close.request_id).await;
+            }
+            Command::Ping(_) => {
+                self.forget_closed();
+                self.remote.outbox.send(&pb::CommandPong {});
+            }
+            Command::Pong(_) => self.forget_closed(),
+            Command::Lookup(lookup) => self.look_up(&lookup),
+            Command::PartitionedMetadata(ask) => self.count_partitions(*ask),
+            Command::GetTopicsOfNamespace(ask) => self.list_topics(ask),
+            Command::GetSchema(ask) => self.get_schema(ask),
+            Command::GetOrCreateSchema(ask) => self.get_or_create_schema(*ask),
+            Command::Other(kind, body) => self.refuse_unsupported(kind, body)?,
+            Command::Connect(_) | Command::AuthResponse(_) => return Err(Ending::Misbehaved("it greeted twice")),
+        }
+        Ok(())
+    }
+
+    async fn publish(&mut self, send: pb::CommandSend, rest: Bytes) -> Result<(), Ending> {
+        // Sends that were on their way when the producer was dismissed are dropped; it will send them again.
+        let Some(slot) = self.producers.get(&send.producer_id) else { return Ok(()) };
+        let Some(partition) = slot.attached() else { return Ok(()) };
+        let refuse = |error: pb::ServerError, message: String| {
+            let (producer_id, sequence_id) = (send.producer_id, send.sequence_id);
+            self.remote.outbox.send(&pb::CommandSendError { producer_id, sequence_id, error: error as i32, message });
+        };
+        if send.txnid_most_bits() != 0 || send.txnid_least_bits() != 0 {
+            refuse(pb::ServerError::NotAllowedError, no_transactions().message);
+            return Err(Ending::Misbehaved("it sent a message in a transaction"));
+        }
+        // The connection then ends, because nothing may be stored after a message that was not.
+        let message = Message::received(rest).inspect_err(|error| {
+            if *error == FrameError::Checksum {
+                refuse(pb::ServerError::ChecksumError, error.to_string());
+            }
+        })?;
+        let lease = self.lease(message.framed().len()).await;
+        let (sequence, highest_sequence) = (send.sequence_id, send.highest_sequence_id);
+        let producer = slot.client.clone();
+        partition.send(Op::Publish(Publish { producer, sequence, highest_sequence, message, lease })).await;
+        Ok(())
+    }
+
+    async fn tell(&self, consumer_id: u64, request: ConsumerRequest) {
+        match self.consumers.get(&consumer_id).and_then(|slot| Some((&slot.client, slot.attached()?))) {
+            Some((client, partition)) => partition.send(Op::Consumer(client.clone(), request)).await,
+            None => request.refuse(&self.remote, consumer_id, crate::partition::no_such_consumer()),
+        }
+    }
+
+    /// Closing what is unknown succeeds.
+    async fn close(&self, slot: Option<Slot>, request_id: u64) {
+        match slot {
+            Some(Slot { client, partition: Some(partition), .. }) => {
+                partition.send(Op::Leave(client, Departure::Closed, Some(request_id))).await;
+            }
+            _ => self.remote.succeed(request_id),
+        }
+    }
+
+    /// A slot keeps its partition loaded, so those that partitions have closed must not linger.
+    pub fn forget_closed(&mut self) {
+        for slots in [&mut self.producers, &mut self.consumers] {
+            slots.retain(|_, slot| !slot.client.is_closed());
+        }
+    }
+
+    async fn lease(&self, bytes: usize) -> Lease {
+        let bytes = (bytes + COMMAND_BYTES) as u32;
+        let own = self.inbound_bytes.clone().acquire_many_owned(bytes.min(INBOUND_BYTES)).await;
+        let shared = self.region.inbound_bytes.clone().acquire_many_owned(bytes.min(64 << 20)).await;
+        Lease { _permits: [own.ok(), shared.ok()] }
+    }
+}
+
+pub fn no_transactions() -> Error {
+    Kind::Unsupported.because("Geminga does not support transactions; turn them off in the client")
+}

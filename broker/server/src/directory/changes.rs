@@ -1,0 +1,147 @@
+//! Every change to a tenant, namespace or topic goes through here: checked, stored, then put into effect.
+//!
+//! An `edit` gets the record, or `None` if there is none, and leaves what there should be.
+
+use std::sync::Arc;
+
+use geminga_api::names::{Domain, NamespaceName, TopicName, check_segment};
+use geminga_core::{Error, Kind};
+
+use super::records::{self, Claim, NamespaceRecord, TenantRecord, TopicRecord};
+use super::rules;
+use crate::partition::Place;
+use crate::region::{Region, now};
+
+impl Region {
+    pub async fn change_tenant<T>(
+        self: &Arc<Self>,
+        name: &str,
+        edit: impl FnOnce(&mut Option<TenantRecord>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        check_segment(name, "tenant name")?;
+        let directory = &self.directory;
+        let writing = directory.writing.lock().await;
+        let old = directory.tenant(name).ok().map(Arc::unwrap_or_clone);
+        let mut new = old.clone();
+        let result = edit(&mut new)?;
+        if new == old {
+            return Ok(result);
+        }
+        match &new {
+            Some(record) => rules::check_tenant(&record.spec)?,
+            None if directory.namespaces(Some(name)).is_empty() => {}
+            None => return Err(Kind::InUse.because("The tenant still has active namespaces; delete them first")),
+        }
+        directory.put(records::tenant_key(name), new.as_ref()).await?;
+        self.note_drift(old.as_ref().map(|old| &old.claim), new.as_ref().map(|new| &new.claim));
+        self.accounts.of(name).set_quota(new.as_ref().map(|record| record.spec.quota).unwrap_or_default());
+        match new {
+            Some(record) => directory.memory.write().tenants.insert(name.to_owned(), Arc::new(record)),
+            None => directory.memory.write().tenants.remove(name),
+        };
+        drop(writing);
+        self.refresh(name, |topic| topic.tenant() == name).await;
+        Ok(result)
+    }
+
+    pub async fn change_namespace<T>(
+        self: &Arc<Self>,
+        name: &NamespaceName,
+        edit: impl FnOnce(&mut Option<NamespaceRecord>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let directory = &self.directory;
+        let writing = directory.writing.lock().await;
+        directory.tenant(name.tenant())?;
+        let old = directory.namespace(name).ok().map(Arc::unwrap_or_clone);
+        let mut new = old.clone();
+        let result = edit(&mut new)?;
+        if new == old {
+            return Ok(result);
+        }
+        if let Some(record) = &new {
+            rules::check_namespace(old.as_ref().map(|old| &old.spec), &record.spec)?;
+        } else {
+            for domain in Domain::ALL {
+                if !directory.topics(name, domain).await?.is_empty() {
+                    return Err(Kind::InUse.because("Cannot delete non empty namespace; delete its topics first"));
+                }
+            }
+        }
+        directory.put(records::namespace_key(name), new.as_ref()).await?;
+        self.note_drift(old.as_ref().map(|old| &old.claim), new.as_ref().map(|new| &new.claim));
+        directory.memory.write().note_namespace(name, new);
+        drop(writing);
+        self.refresh(name.tenant(), |topic| topic.namespace() == name).await;
+        Ok(result)
+    }
+
+    /// `name` may be a partition's, and means its whole topic. Leaving `None` erases the topic's messages.
+    pub async fn change_topic<T>(
+        self: &Arc<Self>,
+        name: &TopicName,
+        edit: impl FnOnce(&mut Option<TopicRecord>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let (directory, name) = (&self.directory, &name.topic());
+        let writing = directory.writing.lock().await;
+        directory.namespace(name.namespace())?;
+        let stored = directory.topic_record(name).await?;
+        let old = stored.clone().filter(|record| !record.is_erased);
+        let mut new = old.clone();
+        let result = edit(&mut new)?;
+        if new == old {
+            return Ok(result);
+        }
+        let (incarnation, least_tick) = stored.as_ref().map_or((0, 0), |old| (old.incarnation, old.least_tick));
+        let new = match new {
+            Some(record) => {
+                rules::check_topic(name, old.as_ref(), &record)?;
+                TopicRecord { incarnation, least_tick, ..record }
+            }
+            None => TopicRecord {
+                is_erased: true,
+                incarnation: incarnation + 1,
+                least_tick: least_tick.max(geminga_core::ids::tick(now())) + 1,
+                ..TopicRecord::default()
+            },
+        };
+        directory.put(records::topic_key(name), Some(&new)).await?;
+        self.note_drift(old.as_ref().map(|old| &old.claim), Some(&new.claim));
+        directory.memory.write().note_topic(name, old.as_ref(), &new);
+        drop(writing);
+
+        let Some(old) = old else { return Ok(result) };
+        let partitions = name.partitions(old.partitions);
+        self.accounts.of(name.tenant()).revisit_these(&partitions, incarnation);
+        self.partitions.refresh_these(&partitions).await;
+        if new.is_erased {
+            for name in partitions {
+                Place { name, incarnation }.erase(self).await?;
+            }
+            directory.erase_schemas(name, incarnation).await?;
+        }
+        Ok(result)
+    }
+
+    /// With no operator, the broker starts as Pulsar's standalone does.
+    pub async fn seed_standalone(self: &Arc<Self>) -> Result<(), Error> {
+        if self.config.control.is_some() || self.directory.region.borrow().is_seeded {
+            return Ok(());
+        }
+        self.change_tenant("public", |record| Ok(_ = record.get_or_insert_default())).await?;
+        let name = NamespaceName::new("public", "default")?;
+        self.change_namespace(&name, |record| Ok(_ = record.get_or_insert_default())).await?;
+        self.directory.change_region(|record| Ok(std::mem::replace(&mut record.is_seeded, true))).await.map(drop)
+    }
+
+    pub(super) async fn refresh(&self, tenant: &str, affected: impl Fn(&TopicName) -> bool) {
+        self.accounts.of(tenant).revisit(&affected);
+        self.partitions.refresh(affected).await;
+    }
+
+    /// Something owned changed, or went, and its manifest was not the cause: tell the operator to look.
+    fn note_drift<S: PartialEq>(&self, old: Option<&Option<Claim<S>>>, new: Option<&Option<Claim<S>>>) {
+        if old.and_then(records::owner).is_some() && new.is_none_or(|new| new.is_none() || Some(new) == old) {
+            self.directory.memory.write().revision = rand::random();
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Applying what manifests declare. A manifest governs the fields that it sets, and leaves the rest alone.
+
+use std::sync::Arc;
+
+use futures::{StreamExt, TryStreamExt};
+use geminga_api::control::{Change, ObjectPage, Outcome, Owned, Owner, Refusal, Target};
+use geminga_api::names::{Domain, TopicName};
+use geminga_api::policies::Policies;
+use geminga_api::spec::{FederationSpec, TopicSpec};
+use geminga_core::{Error, Kind};
+
+use super::records::{self, Claim, NamespaceRecord, TenantRecord, TopicRecord};
+use super::rules;
+use crate::region::Region;
+
+/// Topics looked at for one page of owned objects.
+const PAGE_TOPICS: usize = 2000;
+
+impl Region {
+    /// Fails only if storage does.
+    pub async fn apply(self: &Arc<Self>, change: Change) -> Result<Outcome, Error> {
+        let result = match change {
+            Change::Federation(spec) => self.declare_federation(spec).await,
+            Change::Tenant { name, owner, spec } => {
+                let set = |record: &mut TenantRecord| record.spec = spec.clone();
+                self.change_tenant(&name, |record| claim(record, |r| &mut r.claim, owner, &spec, set)).await
+            }
+            Change::Namespace { name, owner, spec } => {
+                let set = |record: &mut NamespaceRecord| {
+                    let earlier = record.claim.as_ref().map(|claim| &claim.declared.policies);
+                    record.spec.policies = overlay(&record.spec.policies, earlier, &spec.policies);
+                    record.spec.replication = spec.replication.clone();
+                };
+                self.change_namespace(&name, |record| claim(record, |r| &mut r.claim, owner, &spec, set)).await
+            }
+            Change::Topic { name, owner, spec } => self.declare_topic(&name, owner, spec).await,
+            Change::Release { target, owner } => self.release(&target, &owner).await,
+        };
+        result.or_else(|error| {
+            let reason = match error.kind {
+                Kind::Storage | Kind::NotReady => return Err(error),
+                Kind::NotFound => Refusal::MissingParent,
+                Kind::AlreadyExists => Refusal::Conflict,
+                Kind::NotAllowed | Kind::IncompatibleSchema => Refusal::Incompatible,
+                _ => Refusal::Invalid,
+            };
+            Ok(Outcome::Refused { reason, message: error.message })
+        })
+    }
+
+    /// The first page has the tenants and namespaces. `after` is the last topic that the page before looked at.
+    pub async fn owned(&self, after: Option<TopicName>) -> Result<ObjectPage, Error> {
+        let mut objects = Vec::new();
+        let mut add = |target: Target, owner: Option<&Owner>| {
+            objects.extend(owner.map(|owner| Owned { target, owner: owner.clone() }));
+        };
+        let namespaces = self.directory.namespaces(None);
+        if after.is_none() {
+            for (name, record) in self.directory.tenants() {
+                add(Target::Tenant(name), records::owner(&record.claim));
+            }
+            for (name, record) in &namespaces {
+                add(Target::Namespace(name.clone()), records::owner(&record.claim));
+            }
+        }
+        let resume = after.as_ref().map(|name| (name.namespace(), name.domain()));
+        let (mut left, mut next) = (PAGE_TOPICS, None);
+        for (namespace, _) in &namespaces {
+            for domain in Domain::ALL.into_iter().filter(|domain| Some((namespace, *domain)) >= resume) {
+                let after = after.as_ref().filter(|_| Some((namespace, domain)) == resume).map(TopicName::local);
+                let mut topics = std::pin::pin!(self.directory.topic_records(namespace, domain, after).take(left));
+                while let Some((name, record)) = topics.try_next().await? {
+                    left -= 1;
+                    next = (left == 0).then(|| name.to_string());
+                    add(Target::Topic(name), records::owner(&record.claim));
+                }
+            }
+        }
+        Ok(ObjectPage { objects, next })
+    }
+
+    async fn declare_federation(self: &Arc<Self>, spec: FederationSpec) -> Result<Outcome, Error> {
+        let mut outcome = Outcome::Updated;
+        let edit = self.directory.change_region(|record| {
+            rules::check_federation(record, &spec)?;
+            if record.federation.replace(spec).is_none() {
+                outcome = Outcome::Created;
+            }
+            Ok(())
+        });
+        if !edit.await? {
+            return Ok(Outcome::Unchanged);
+        }
+        for tenant in self.directory.tenants().keys() {
+            self.refresh(tenant, |topic| topic.tenant() == tenant).await;
+        }
+        Ok(outcome)
+    }
+
+    async fn declare_topic(
+        self: &Arc<Self>,
+        name: &TopicName,
+        owner: Owner,
+        spec: TopicSpec,
+    ) -> Result<Outcome, Error> {
+        if name.partition().is_some() {
+            return Err(Kind::Invalid.because(format!("{name} names a partition; use a name with no -partition-N")));
+        }
+        self.check_declared_schema(name, &spec).await?;
+        let inherited = self.inheritance(name, spec.partitions).await?;
+        let set = |record: &mut TopicRecord| {
+            let earlier = record.claim.as_ref().map(|claim| &claim.declared);
+            record.policies = overlay(&record.policies, earlier.map(|spec| &spec.policies), &spec.policies);
+            // Partitions added by other means cannot be taken away, and that is no fault of an unchanged manifest.
+            if earlier.is_none_or(|earlier| earlier.partitions != spec.partitions) {
+                record.partitions = spec.partitions;
+            }
+            if let Some(inherited) = inherited {
+                record.inherited_subscriptions = inherited;
+            }
+        };
+        self.change_topic(name, |record| claim(record, |r| &mut r.claim, owner, &spec, set)).await
+    }
+
+    async fn release(self: &Arc<Self>, target: &Target, owner: &Owner) -> Result<Outcome, Error> {
+        let result = match target {
+            Target::Tenant(name) => self.change_tenant(name, |r| Ok(disown(r, |r| &mut r.claim, owner))).await,
+            Target::Namespace(name) => self.change_namespace(name, |r| Ok(disown(r, |r| &mut r.claim, owner))).await,
+            Target::Topic(name) => self.change_topic(name, |r| Ok(disown(r, |r| &mut r.claim, owner))).await,
+        };
+        result.or_else(|error| if error.kind == Kind::NotFound { Ok(Outcome::Unchanged) } else { Err(error) })
+    }
+}
+
+/// Gives a record, new if need be, to `owner`. `set` sees the earlier claim, and brings the rest into line.
+fn claim<R: Default + Clone + PartialEq, S: Clone + PartialEq>(
+    record: &mut Option<R>,
+    claim_of: fn(&mut R) -> &mut Option<Claim<S>>,
+    owner: Owner,
+    spec: &S,
+    set: impl FnOnce(&mut R),
+) -> Result<Outcome, Error> {
+    let before = record.clone();
+    let record = record.get_or_insert_default();
+    let earlier = claim_of(record).clone();
+    if let Some(other) = records::owner(&earlier).filter(|other| **other != owner) {
+        return Err(Kind::AlreadyExists.because(format!("{other} already owns it; delete one of the two")));
+    }
+    set(record);
+    *claim_of(record) = Some(Claim { owner: Some(owner), declared: spec.clone() });
+    Ok(match before {
+        None => Outcome::Created,
+        Some(before) if before == *record => Outcome::Unchanged,
+        Some(_) if records::owner(&earlier).is_none() => Outcome::Adopted,
+        Some(_) if earlier == *claim_of(record) => Outcome::Repaired,
+        Some(_) => Outcome::Updated,
+    })
+}
+
+fn disown<R, S>(record: &mut Option<R>, claim_of: fn(&mut R) -> &mut Option<Claim<S>>, owner: &Owner) -> Outcome {
+    let claim = record.as_mut().and_then(|record| claim_of(record).as_mut());
+    claim.and_then(|claim| claim.owner.take_if(|held| held == owner)).map_or(Outcome::Unchanged, |_| Outcome::Updated)
+}
+
+/// What is declared now wins; what was declared before and is no longer returns to its default; the rest stays.
+fn overlay(current: &Policies, earlier: Option<&Policies>, declared: &Policies) -> Policies {
+    declared.or(&earlier.map_or_else(|| current.clone(), |earlier| current.without(earlier)))
+}

@@ -1,0 +1,138 @@
+//! What the catalog holds, as JSON with a format number.
+//!
+//! ```text
+//! region                                                  this store's identity and its Federation
+//! tenants/<tenant>
+//! namespaces/<tenant>/<namespace>
+//! topics/<tenant>/<namespace>/<domain>/<topic>
+//! schemas/<tenant>/<namespace>/<domain>/<topic>/<incarnation>/<version in hex>
+//! ```
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use geminga_api::control::Owner;
+use geminga_api::names::{Domain, NamespaceName, TopicName};
+use geminga_api::policies::Policies;
+use geminga_api::spec::{FederationSpec, NamespaceSpec, TenantSpec, TopicSpec};
+use geminga_core::{Error, Kind};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+const FORMAT: u32 = 1;
+
+pub const REGION_KEY: &str = "region";
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RegionRecord {
+    pub store_id: u64,
+    /// The region id that stored messages and schemas carry, once there are any.
+    pub used_id: Option<u8>,
+    pub federation: Option<FederationSpec>,
+    /// Set once `public/default` has been made, so that deleting it lasts.
+    pub is_seeded: bool,
+}
+
+impl RegionRecord {
+    pub fn id(&self) -> u8 {
+        self.federation.as_ref().map_or(1, |federation| federation.region_id)
+    }
+}
+
+/// What a manifest last asked for. With no owner, the manifest is gone and this is an orphan.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Claim<S> {
+    pub owner: Option<Owner>,
+    pub declared: S,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct TenantRecord {
+    pub claim: Option<Claim<TenantSpec>>,
+    pub spec: TenantSpec,
+    pub admin_roles: BTreeSet<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct NamespaceRecord {
+    pub claim: Option<Claim<NamespaceSpec>>,
+    pub spec: NamespaceSpec,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct TopicRecord {
+    pub claim: Option<Claim<TopicSpec>>,
+    /// 0 is a plain topic.
+    pub partitions: u32,
+    pub policies: Policies,
+    pub properties: BTreeMap<String, String>,
+    /// What the older partitions had when the topic grew. A partition starts life with these.
+    pub inherited_subscriptions: BTreeSet<String>,
+    /// The record of an erased topic stays, so that its successor gets the next two fields.
+    pub is_erased: bool,
+    pub incarnation: u32,
+    /// Message ids below this tick may have been used by an earlier incarnation.
+    pub least_tick: u64,
+}
+
+impl TopicRecord {
+    /// The manifest in force, if any.
+    pub fn declared(&self) -> Option<&TopicSpec> {
+        self.claim.as_ref().filter(|claim| claim.owner.is_some()).map(|claim| &claim.declared)
+    }
+
+    /// Whether `name` is one of the names that hold this topic's messages.
+    pub fn has(&self, name: &TopicName) -> bool {
+        !self.is_erased && name.partition().map_or(self.partitions == 0, |index| index < self.partitions)
+    }
+}
+
+pub fn owner<S>(claim: &Option<Claim<S>>) -> Option<&Owner> {
+    claim.as_ref()?.owner.as_ref()
+}
+
+pub fn is_orphan<S>(claim: &Option<Claim<S>>) -> bool {
+    claim.as_ref().is_some_and(|claim| claim.owner.is_none())
+}
+
+pub fn tenant_key(name: &str) -> String {
+    format!("tenants/{name}")
+}
+
+pub fn namespace_key(name: &NamespaceName) -> String {
+    format!("namespaces/{name}")
+}
+
+pub fn topics_key(namespace: &NamespaceName, domain: Domain) -> String {
+    format!("topics/{namespace}/{}", domain.as_str())
+}
+
+pub fn topic_key(name: &TopicName) -> String {
+    format!("{}/{}", topics_key(name.namespace(), name.domain()), name.base())
+}
+
+pub fn schemas_key(name: &TopicName, incarnation: u32) -> String {
+    format!("schemas/{}/{}/{}/{incarnation}", name.namespace(), name.domain().as_str(), name.base())
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<R> {
+    format: u32,
+    record: R,
+}
+
+pub fn encode<R: Serialize>(record: &R) -> Bytes {
+    serde_json::to_vec(&Versioned { format: FORMAT, record }).expect("records have text keys only").into()
+}
+
+pub fn decode<R: DeserializeOwned>(key: &str, bytes: &[u8]) -> Result<R, Error> {
+    let damaged = |cause| Kind::Storage.because(format!("the catalog's record {key} cannot be decoded: {cause}"));
+    match serde_json::from_slice::<Versioned<serde::de::IgnoredAny>>(bytes).map_err(damaged)?.format {
+        FORMAT => Ok(serde_json::from_slice::<Versioned<R>>(bytes).map_err(damaged)?.record),
+        format => Err(geminga_core::newer_format(key, format)),
+    }
+}

@@ -1,0 +1,83 @@
+//! A topic's life: creation, on request or on first use, and growth.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use geminga_api::names::TopicName;
+use geminga_api::policies::AutoCreate;
+use geminga_core::{Error, Kind};
+
+use super::no_such_topic;
+use super::records::TopicRecord;
+use crate::region::Region;
+
+impl Region {
+    /// How the topic would be created on first use, if that is allowed here.
+    pub fn auto_creation(&self, name: &TopicName) -> Result<Option<AutoCreate>, Error> {
+        let policy = self.directory.namespace(name.namespace())?.spec.policies.auto_create;
+        let policy = policy.or(self.config.policies.auto_create).unwrap_or(AutoCreate { allow: true, partitions: 0 });
+        Ok(Some(policy).filter(|policy| policy.allow && name.partition().is_none()))
+    }
+
+    /// What a client asks before it produces or subscribes. 0 is a plain topic, or one partition.
+    pub async fn partition_count(self: &Arc<Self>, name: &TopicName, may_create: bool) -> Result<u32, Error> {
+        match (self.directory.topic(name).await, self.auto_creation(name)?) {
+            (Ok(record), _) => Ok(if name.partition().is_some() { 0 } else { record.partitions }),
+            (Err(error), _) if error.kind != Kind::NotFound || !may_create => Err(error),
+            (Err(_), Some(AutoCreate { partitions: count @ 1.., .. })) => {
+                Ok(self.create_if_missing(name, count).await?.partitions)
+            }
+            // Clients probe names that they will never use, so a plain topic waits for a producer or consumer.
+            (Err(_), Some(_)) => Ok(0),
+            (Err(error), None) => Err(error),
+        }
+    }
+
+    /// The topic behind a name that a producer or consumer attaches to.
+    pub async fn topic_to_use(self: &Arc<Self>, name: &TopicName, may_create: bool) -> Result<TopicRecord, Error> {
+        let record = match self.directory.topic(name).await {
+            Err(error) if error.kind == Kind::NotFound && may_create && self.auto_creation(name)?.is_some() => {
+                self.create_if_missing(name, 0).await?
+            }
+            found => found?,
+        };
+        if !record.has(name) {
+            let why = format!("{name} has {} partitions; use one of them, as clients do", record.partitions);
+            return Err(Kind::NotAllowed.because(why));
+        }
+        Ok(record)
+    }
+
+    /// Gives the topic as it then is, which may have other `partitions`.
+    pub async fn create_if_missing(self: &Arc<Self>, name: &TopicName, partitions: u32) -> Result<TopicRecord, Error> {
+        let fresh = TopicRecord { partitions, ..TopicRecord::default() };
+        self.change_topic(name, |record| Ok(_ = record.get_or_insert(fresh))).await?;
+        self.directory.topic(&name.topic()).await
+    }
+
+    pub async fn grow_topic(self: &Arc<Self>, name: &TopicName, partitions: u32) -> Result<(), Error> {
+        let inherited = self.inheritance(name, partitions).await?;
+        let edit = |record: &mut Option<TopicRecord>| {
+            let record = record.as_mut().ok_or_else(|| no_such_topic(name))?;
+            record.partitions = partitions;
+            record.inherited_subscriptions = inherited.unwrap_or_else(|| record.inherited_subscriptions.clone());
+            Ok(())
+        };
+        self.change_topic(name, edit).await
+    }
+
+    /// If the topic is about to grow, the subscriptions that its new partitions must have. Without them, what is
+    /// sent there before consumers notice would be skipped.
+    pub(super) async fn inheritance(
+        self: &Arc<Self>,
+        name: &TopicName,
+        partitions: u32,
+    ) -> Result<Option<BTreeSet<String>>, Error> {
+        let record = self.directory.topic_record(name).await?;
+        if !record.is_some_and(|record| (1..partitions).contains(&record.partitions)) {
+            return Ok(None);
+        }
+        let first = self.partition(&name.with_partition(0));
+        first.ask(|partition| Ok(Some(partition.durable_subscriptions().map(str::to_owned).collect()))).await
+    }
+}

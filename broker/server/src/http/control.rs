@@ -1,0 +1,96 @@
+//! The operator's API; `geminga_api::control` describes it.
+
+use std::sync::Arc;
+
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use axum::extract::rejection::JsonRejection;
+use axum::extract::{DefaultBodyLimit, Query, Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::Response;
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use geminga_api::config::Control;
+use geminga_api::control::{
+    APPLY_PATH, ApplyRequest, ApplyResponse, MAX_CHANGES, OBJECTS_PATH, ObjectPage, REGION_PATH, RegionState,
+    TenantState,
+};
+use geminga_api::names::TopicName;
+use serde::Deserialize;
+
+use super::{Failure, Routes};
+use crate::Error;
+use crate::region::Region;
+
+const MAX_BODY_BYTES: usize = 64 << 20;
+const MAX_ORPHANS_LISTED: usize = 100;
+
+pub fn routes(control: &Control) -> Result<Routes, Error> {
+    let path = control.token_file.display();
+    let token = std::fs::read_to_string(&control.token_file)
+        .map_err(|cause| Error::Config(format!("cannot read control.tokenFile {path}: {cause}")))?;
+    if token.trim().is_empty() {
+        return Err(Error::Config(format!("control.tokenFile {path} is empty; put a long random token in it")));
+    }
+    let expected: Arc<str> = format!("Bearer {}", token.trim()).into();
+    Ok(Router::new()
+        .route(APPLY_PATH, post(apply))
+        .route(OBJECTS_PATH, get(objects))
+        .route(REGION_PATH, get(state))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .route_layer(middleware::from_fn_with_state(expected, authenticate)))
+}
+
+async fn authenticate(State(expected): State<Arc<str>>, request: Request, next: Next) -> Result<Response, Failure> {
+    let given = request.headers().get(header::AUTHORIZATION).map_or(&[][..], |value| value.as_bytes());
+    verify_slices_are_equal(given, expected.as_bytes()).map_err(|_| Failure {
+        status: StatusCode::UNAUTHORIZED,
+        reason: "this call needs the region's control token as a bearer token".to_owned(),
+    })?;
+    Ok(next.run(request).await)
+}
+
+async fn apply(
+    State(region): State<Arc<Region>>,
+    request: Result<Json<ApplyRequest>, JsonRejection>,
+) -> Result<Json<ApplyResponse>, Failure> {
+    let Json(request) = request.map_err(|bad| Failure { status: bad.status(), reason: bad.body_text() })?;
+    if request.changes.len() > MAX_CHANGES {
+        let reason = format!("send at most {MAX_CHANGES} changes at a time");
+        return Err(Failure { status: StatusCode::PAYLOAD_TOO_LARGE, reason });
+    }
+    let mut outcomes = Vec::new();
+    for change in request.changes {
+        outcomes.push(region.apply(change).await?);
+    }
+    Ok(Json(ApplyResponse { outcomes }))
+}
+
+#[derive(Deserialize)]
+struct Page {
+    after: Option<String>,
+}
+
+async fn objects(State(region): State<Arc<Region>>, Query(page): Query<Page>) -> Result<Json<ObjectPage>, Failure> {
+    Ok(Json(region.owned(page.after.map(TopicName::try_from).transpose()?).await?))
+}
+
+async fn state(State(region): State<Arc<Region>>) -> Json<RegionState> {
+    let record = region.directory.region().borrow().clone();
+    let tenants = region.directory.tenants().into_keys().map(|name| {
+        let account = region.accounts.of(&name);
+        let storage_bytes = account.books().bytes();
+        let (partitions, orphans) = region.directory.census(&name, |census| {
+            (census.partitions, census.orphans.iter().take(MAX_ORPHANS_LISTED).cloned().collect())
+        });
+        TenantState { name, storage_bytes, partitions, blocked: account.blocked().map(|error| error.message), orphans }
+    });
+    Json(RegionState {
+        name: region.config.region.clone(),
+        id: record.id(),
+        store_id: format!("{:016x}", record.store_id),
+        revision: format!("{:016x}", region.directory.revision()),
+        links: Vec::new(),
+        tenants: tenants.collect(),
+    })
+}

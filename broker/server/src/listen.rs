@@ -1,0 +1,99 @@
+//! Opening the broker's ports, and accepting on them.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use geminga_api::config::{BrokerConfig, Listener};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+
+use crate::region::Region;
+use crate::{Addresses, Error, ListenerAddresses, connection, http};
+
+/// The most connections on one port. More wait in the kernel's queue.
+const MAX_CONNECTIONS: usize = 50_000;
+
+/// Bound before anything else happens, so that a taken port fails at once.
+pub struct Sockets {
+    listeners: Vec<(Listener, Socket, Socket)>,
+    control: Option<Socket>,
+    peer: Option<Socket>,
+}
+
+pub struct Socket {
+    pub listener: TcpListener,
+    pub address: SocketAddr,
+}
+
+/// A listener as its clients meet it.
+#[derive(Debug)]
+pub struct Door {
+    pub config: Listener,
+    pub addresses: ListenerAddresses,
+}
+
+impl Sockets {
+    pub async fn bind(config: &BrokerConfig) -> Result<Self, Error> {
+        let bind = async |port: u16| {
+            let address = SocketAddr::new(config.bind, port);
+            let failed = |cause| Error::Listen { address, cause };
+            let listener = TcpListener::bind(address).await.map_err(failed)?;
+            Ok::<_, Error>(Socket { address: listener.local_addr().map_err(failed)?, listener })
+        };
+        let mut sockets = Self { listeners: Vec::new(), control: None, peer: None };
+        for listener in &config.listeners {
+            sockets.listeners.push((listener.clone(), bind(listener.port).await?, bind(listener.http_port).await?));
+        }
+        if let Some(control) = &config.control {
+            sockets.control = Some(bind(control.port).await?);
+        }
+        if let Some(peer) = &config.peer {
+            sockets.peer = Some(bind(peer.port).await?);
+        }
+        Ok(sockets)
+    }
+
+    pub fn serve(self, region: &Arc<Region>) -> Result<Addresses, Error> {
+        let address = |socket: &Option<Socket>| socket.as_ref().map(|socket| socket.address);
+        let mut addresses =
+            Addresses { listeners: Vec::new(), control: address(&self.control), peer: address(&self.peer) };
+        if let Some((socket, control)) = self.control.zip(region.config.control.as_ref()) {
+            http::serve(region, socket, http::control::routes(control)?);
+        }
+        for (config, pulsar, web) in self.listeners {
+            let bound = ListenerAddresses { name: config.name.clone(), pulsar: pulsar.address, http: web.address };
+            addresses.listeners.push(bound.clone());
+            let door = Arc::new(Door { config, addresses: bound });
+            http::serve(region, web, http::client_routes(door.clone()));
+            let shared = region.clone();
+            pulsar.accept(region, move |stream| connection::serve(shared.clone(), door.clone(), stream));
+        }
+        Ok(addresses)
+    }
+}
+
+impl Socket {
+    /// Runs `serve` in a task of its own for each connection, until the broker stops.
+    pub fn accept<F>(self, region: &Arc<Region>, serve: impl Fn(TcpStream) -> F + Send + 'static)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let (tasks, slots) = (region.tasks.clone(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        region.spawn(async move {
+            while let Ok(slot) = slots.clone().acquire_owned().await {
+                match self.listener.accept().await.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream)) {
+                    Ok(stream) => {
+                        let served = serve(stream);
+                        tasks.spawn(async move { (served.await, slot) });
+                    }
+                    Err(cause) => {
+                        // Usually no file descriptors are left, and trying again at once would spin.
+                        tracing::warn!(address = %self.address, %cause, "cannot accept a connection");
+                        tokio::time::sleep(Duration::from_millis(100)).await;
+                    }
+                }
+            }
+        });
+    }
+}

@@ -1,0 +1,211 @@
+//! The life of a partition's task: load on demand, serve, and end when idle.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use geminga_api::names::TopicName;
+use geminga_core::subscription::Departure;
+use geminga_core::{Error, Kind, Millis};
+use tokio::sync::mpsc::Receiver;
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::registry::stopping;
+use super::{Joining, Op, Partition, no_such_consumer};
+use crate::connection::Client;
+use crate::region::{Region, now};
+
+const TICK: Duration = Duration::from_secs(1);
+/// How long a partition stays loaded after its last client, in case another comes.
+const LINGER: Millis = 20_000;
+const OPS_AT_ONCE: usize = 1024;
+
+pub async fn run(region: Arc<Region>, name: TopicName, mut inbox: Receiver<Op>) {
+    while let Some(next) = region.stopping.run_until_cancelled(timeout(TICK, inbox.recv())).await {
+        match next {
+            Ok(Some(op)) if op.needs_partition() => match Partition::load(&region, &name).await {
+                Ok(mut partition) => {
+                    partition.handle(op).await;
+                    if partition.serve(&mut inbox).await {
+                        return;
+                    }
+                    partition.unload().await;
+                }
+                Err(error) => op.refuse(error),
+            },
+            Ok(Some(op)) => op.refuse(no_such_consumer()),
+            _ if region.partitions.retire(&name, &inbox) => return,
+            _ => {}
+        }
+    }
+    inbox.close();
+    while let Some(op) = inbox.recv().await {
+        op.refuse(stopping());
+    }
+}
+
+impl Partition {
+    /// Takes up changed policies, or notices that the topic is gone.
+    pub async fn refresh(&mut self) -> Result<(), Error> {
+        let settings = self.region.settings(&self.place.name).await;
+        match settings {
+            Ok(settings) if settings.record.incarnation == self.place.incarnation => self.settings = settings,
+            gone => {
+                self.exit = Some(gone.err().unwrap_or_else(|| Kind::NotFound.because("the topic was erased")));
+                self.dismiss_all();
+                return Ok(());
+            }
+        }
+        self.meter.set_rate(self.settings.policies.publish_rate.unwrap_or_default());
+        self.create_declared_subscriptions().await?;
+        self.stir_all();
+        self.upkeep().await
+    }
+
+    /// Closes the partition's clients, who then reconnect.
+    pub fn request_unload(&mut self) {
+        self.exit.get_or_insert_with(|| Kind::NotReady.because("the topic is being reloaded; try again"));
+    }
+
+    /// Returns true if the task has been retired, and false if the partition must be unloaded.
+    async fn serve(&mut self, inbox: &mut Receiver<Op>) -> bool {
+        let (stopping, room) = (self.region.stopping.clone(), self.room.clone());
+        let mut stopped = std::pin::pin!(stopping.cancelled());
+        let mut next_tick = Instant::now() + TICK;
+        let mut alarm = std::pin::pin!(sleep_until(next_tick));
+        let mut ops = Vec::new();
+        while self.exit.is_none() {
+            self.start_append();
+            self.start_journal();
+            self.dispatch_stirred();
+            let wake = self.next_deadline().map_or(next_tick, |wait| next_tick.min(Instant::now() + wait));
+            if wake < alarm.deadline() || alarm.is_elapsed() {
+                alarm.as_mut().reset(wake);
+            }
+            tokio::select! {
+                _ = inbox.recv_many(&mut ops, OPS_AT_ONCE) => {
+                    for op in ops.drain(..) {
+                        self.handle(op).await;
+                    }
+                }
+                Some(done) = self.appends.next() => drop(self.finish_append(done)),
+                Some(done) = self.journal.writes.next() => drop(self.finish_journal(done)),
+                Some(read) = self.reads.next() => self.finish_read(read),
+                done = self.compaction.finished() => self.finish_compaction(done).await,
+                () = room.notified() => self.stir_all(),
+                () = &mut stopped => self.request_unload(),
+                () = &mut alarm => {
+                    let is_tick = Instant::now() >= next_tick;
+                    if let Err(error) = self.wake(is_tick).await {
+                        tracing::warn!(topic = %self.place.name, %error, "upkeep failed");
+                        tokio::time::sleep(TICK / 10).await;
+                    }
+                    if is_tick {
+                        next_tick = Instant::now() + TICK;
+                        ops.shrink_to(16);
+                        let is_settled = self.is_idle() && self.settle().await.is_ok();
+                        if is_settled && self.region.partitions.retire(&self.place.name, inbox) {
+                            return true;
+                        }
+                    }
+                }
+            }
+            if self.needs_checkpoint() {
+                _ = self.checkpoint().await;
+            }
+        }
+        false
+    }
+
+    async fn handle(&mut self, op: Op) {
+        match op {
+            Op::Publish(publish) if self.exit.is_none() => self.publish(publish).await,
+            Op::Consumer(client, request) if self.exit.is_none() => self.serve_consumer(client, request).await,
+            Op::Leave(client, departure, request_id) => self.leave(&client, departure, request_id).await,
+            Op::Join(client, request_id, joining) if self.exit.is_none() => {
+                let joined = match joining {
+                    Joining::Consumer(command) => self.subscribe(&client, *command).await,
+                    Joining::Producer { command, schema_version, origin } => {
+                        self.add_producer(&client, command, schema_version, origin).await
+                    }
+                };
+                if let Err(error) = joined {
+                    client.close();
+                    client.remote.refuse(request_id, error);
+                }
+            }
+            Op::Call(call) if self.exit.is_none() => call(Ok(self)).await,
+            op => op.refuse(self.exit.clone().unwrap_or_else(stopping)),
+        }
+    }
+
+    async fn leave(&mut self, client: &Arc<Client>, departure: Departure, request_id: Option<u64>) {
+        client.close();
+        if self.producers.contains_key(&client.key) {
+            return self.producer_leaves(client.key, request_id).await;
+        }
+        self.remove_consumer(client.key, departure);
+        if let Some(request_id) = request_id {
+            // Clients flush their acks and then close, and expect those to have counted.
+            self.answer_when_durable(client, request_id);
+        }
+    }
+
+    /// A connection that ends while it waits to tell us of a close never gets to tell us.
+    pub(super) async fn forget_the_disconnected(&mut self) {
+        let clients = self.producers.values().map(|p| &p.client).chain(self.consumers.values().map(|c| &c.client));
+        for client in clients.filter(|client| client.remote.is_gone()).cloned().collect::<Vec<_>>() {
+            self.leave(&client, Departure::Crashed, None).await;
+        }
+    }
+
+    fn next_deadline(&self) -> Option<Duration> {
+        let held = self.held.front().map(|(due, _)| due.saturating_sub(self.account.clock()));
+        let delayed = self.delays.next_due().map(|due| Duration::from_millis(due.saturating_sub(now()).min(60_000)));
+        held.into_iter().chain(delayed).min()
+    }
+
+    async fn wake(&mut self, is_tick: bool) -> Result<(), Error> {
+        self.release_held().await;
+        self.release_delayed().await?;
+        if is_tick { self.tick().await } else { Ok(()) }
+    }
+
+    fn is_idle(&self) -> bool {
+        let is_writing = !self.group.is_empty() || !self.appends.is_empty() || self.compaction.is_running();
+        let awaits_reader = self.subscriptions.values().any(|sub| !sub.is_durable);
+        !self.has_clients() && !is_writing && !awaits_reader && now().abs_diff(self.last_used) >= LINGER
+    }
+
+    /// Leaves storage so that the next load has nothing to replay.
+    async fn settle(&mut self) -> Result<(), Error> {
+        if self.has_unsaved_state() {
+            self.upkeep().await?;
+            self.checkpoint().await?;
+        }
+        Ok(())
+    }
+
+    async fn unload(mut self) {
+        if self.exit.as_ref().is_some_and(|exit| exit.kind == Kind::NotReady) {
+            self.exit = None;
+            if self.drain_appends().await.is_ok() && self.has_unsaved_state() {
+                _ = self.checkpoint().await;
+            }
+            _ = self.sync_journal().await;
+        }
+        self.dismiss_all();
+    }
+
+    fn dismiss_all(&mut self) {
+        let error = self.exit.clone().unwrap_or_else(stopping);
+        self.group.clear();
+        self.held.clear();
+        for (_, producer) in self.producers.drain() {
+            producer.abandon(&error);
+        }
+        for (_, consumer) in self.consumers.drain() {
+            consumer.client.dismiss_consumer();
+        }
+    }
+}

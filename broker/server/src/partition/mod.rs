@@ -1,0 +1,188 @@
+//! A partition in use: one task that owns its logs and drives the state machines of `geminga-core`.
+//!
+//! Invariants:
+//! - Nothing is receipted, delivered or checkpointed until it is durable. `stored` counts what is; `appended` also
+//!   counts what is on its way.
+//! - A producer hears of its sends in the order that it made them, and of its closing after them.
+//! - After a failed write the partition is dropped and loaded again, so memory never runs ahead of the logs.
+
+mod actor;
+mod admin;
+mod compact;
+mod consumers;
+mod dispatch;
+mod op;
+mod persist;
+mod place;
+mod producers;
+mod publish;
+mod reading;
+mod registry;
+mod requests;
+mod traffic;
+mod upkeep;
+mod volatile;
+
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use futures::stream::{FuturesOrdered, FuturesUnordered};
+use geminga_api::names::Domain;
+use geminga_core::checkpoint::{Flags, SavedRef, Traits};
+use geminga_core::compaction::Compacted;
+use geminga_core::dedup::Dedup;
+use geminga_core::delays::Delays;
+use geminga_core::entry::Header;
+use geminga_core::producers::Producers;
+use geminga_core::rate::Meter;
+use geminga_core::subscription::Subscription;
+use geminga_core::tally::Tally;
+use geminga_core::{ClientKey, Error, Millis};
+pub use op::{ConsumerRequest, Joining, Op, Publish, no_such_consumer};
+pub use place::{LogKind, Place};
+pub use publish::MAX_THROTTLE;
+pub use registry::{Handle, Partitions};
+use tokio::sync::Notify;
+use traffic::Traffic;
+
+use crate::account::{Account, Usage};
+use crate::connection::Client;
+use crate::directory::Settings;
+use crate::region::Region;
+
+pub struct Partition {
+    region: Arc<Region>,
+    account: Arc<Account>,
+    place: Place,
+    settings: Settings,
+    logs: place::PartitionLogs,
+    /// The first offset that the log still has.
+    start: u64,
+    stored: Tally,
+    appended: Tally,
+    flags: Flags,
+    dedup: Dedup,
+    delays: Delays,
+    compacted: Option<Compacted>,
+
+    access: Producers,
+    producers: HashMap<ClientKey, Producer>,
+    /// Sends waiting for a rate limit, with when each may go on the account's clock.
+    held: VecDeque<(Duration, Publish)>,
+    meter: Meter,
+    /// Set while a backlog quota stops producers.
+    backlog_block: Option<Error>,
+    /// Gathered since the last append.
+    group: Vec<publish::Step>,
+    group_bytes: u64,
+    appends: FuturesOrdered<BoxFuture<'static, Result<Vec<publish::Step>, Error>>>,
+
+    subscriptions: BTreeMap<Arc<str>, Sub>,
+    consumers: HashMap<ClientKey, Consumer>,
+    /// Subscriptions to which something has happened since they last dispatched.
+    stirred: Vec<Arc<str>>,
+    reads: FuturesUnordered<BoxFuture<'static, dispatch::Read>>,
+    /// Notified when a congested connection has room again.
+    room: Arc<Notify>,
+
+    journal: persist::Journal,
+    /// A few headers that searches have read, since upkeep asks for the same ones again.
+    headers: BTreeMap<u64, Header>,
+    compaction: compact::Compaction,
+    usage: Usage,
+    /// The byte total at which the backlog may have passed its quota.
+    backlog_alarm: u64,
+    last_upkeep: Millis,
+    /// When a client was last attached.
+    last_used: Millis,
+    traffic_in: Traffic,
+    traffic_out: Traffic,
+    /// Once set, the task drops this partition.
+    exit: Option<Error>,
+}
+
+struct Producer {
+    client: Arc<Client>,
+    command: Box<geminga_core::wire::pb::CommandProducer>,
+    schema_version: Option<u64>,
+    origin: u64,
+    is_ready: bool,
+    /// How many of `Partition::held` are its own.
+    held: usize,
+    /// Set when it is to go as soon as it has nothing held.
+    goodbye: Option<producers::Goodbye>,
+    traffic: Traffic,
+}
+
+struct Sub {
+    machine: Subscription,
+    traits: Traits,
+    is_durable: bool,
+    is_reading: bool,
+    is_stirred: bool,
+    /// A reader that was closed for a seek must find its cursor again when it reconnects before this.
+    kept_until: Millis,
+    traffic: Traffic,
+    acks: Traffic,
+    expired: Traffic,
+}
+
+struct Consumer {
+    client: Arc<Client>,
+    subscription: Arc<str>,
+    metadata: Vec<geminga_core::wire::pb::KeyValue>,
+    /// Java is the only client that understands ReachedEndOfTopic; the others drop the connection.
+    wants_end_of_topic: bool,
+    traffic: Traffic,
+    acks: Traffic,
+}
+
+impl Partition {
+    pub fn durable_subscriptions(&self) -> impl Iterator<Item = &str> {
+        self.subscriptions.iter().filter(|(_, sub)| sub.is_durable).map(|(name, _)| &**name)
+    }
+
+    pub fn has_clients(&self) -> bool {
+        !self.producers.is_empty() || !self.consumers.is_empty()
+    }
+
+    fn is_persistent(&self) -> bool {
+        self.place.name.domain() == Domain::Persistent
+    }
+
+    /// Marks the partition to be dropped if a write failed, and passes the result on.
+    fn fatal<T>(&mut self, result: Result<T, Error>) -> Result<T, Error> {
+        result.inspect_err(|error| {
+            if self.exit.is_none() {
+                tracing::warn!(topic = %self.place.name, %error, "reloading the partition after a failed write");
+                self.exit = Some(error.clone());
+            }
+        })
+    }
+}
+
+impl Sub {
+    fn new(machine: Subscription, traits: Traits, is_durable: bool) -> Self {
+        Self {
+            machine,
+            traits,
+            is_durable,
+            is_reading: false,
+            is_stirred: false,
+            kept_until: 0,
+            traffic: Traffic::default(),
+            acks: Traffic::default(),
+            expired: Traffic::default(),
+        }
+    }
+
+    fn saved(&self) -> SavedRef<'_> {
+        (self.machine.cursor(), self.machine.suspects(), &self.traits)
+    }
+
+    fn floor(&self) -> u64 {
+        self.machine.cursor().floor()
+    }
+}

@@ -1,0 +1,294 @@
+//! Loading a partition, and writing its state log.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::stream::FuturesOrdered;
+use futures::{StreamExt, TryStreamExt};
+use geminga_api::names::TopicName;
+use geminga_core::checkpoint::{self, Change, Recovery, State};
+use geminga_core::cursor::Ack;
+use geminga_core::entry::Entry;
+use geminga_core::producers::Producers;
+use geminga_core::subscription::Subscription;
+use geminga_core::{Error, Kind, Millis};
+use geminga_stores::Record;
+
+use super::reading::records;
+use super::{Partition, Place, Sub};
+use crate::account::Usage;
+use crate::connection::{Client, Lease};
+use crate::region::{Region, now, storage_error};
+
+/// These three bound what a load must replay after a crash.
+const REPLAY_ENTRIES: u64 = 100_000;
+const REPLAY_BYTES: u64 = 64 << 20;
+const REPLAY_CHANGE_BYTES: usize = 512 << 10;
+/// Further changes gather, and go out together.
+const WRITES_IN_FLIGHT: usize = 2;
+
+#[derive(Default)]
+pub struct Journal {
+    changes: Vec<Change>,
+    waiters: Vec<Waiter>,
+    pub writes: FuturesOrdered<BoxFuture<'static, Result<Vec<Waiter>, Error>>>,
+    /// Written since the last snapshot.
+    change_bytes: usize,
+    snapshot_bytes: usize,
+    /// The offset and the byte total that the last durable snapshot reached.
+    pub snapshot_end: u64,
+    snapshot_total: u64,
+    /// Something has changed that only a snapshot records.
+    pub is_dirty: bool,
+}
+
+/// Someone to tell when the changes so far are durable. Dropped untold, it reports a failure.
+pub struct Waiter {
+    client: Arc<Client>,
+    request_id: Option<u64>,
+    /// Set for an ack, which has its own kind of reply.
+    lease: Option<Lease>,
+}
+
+impl Waiter {
+    fn answer(&mut self, error: Option<Error>) {
+        match (self.request_id.take(), &self.lease) {
+            (Some(request_id), Some(_)) => self.client.remote.answer_ack(self.client.id, request_id, error.as_ref()),
+            // Whatever became of its acks, the consumer is closed.
+            (Some(request_id), None) => self.client.remote.succeed(request_id),
+            (None, _) => {}
+        }
+    }
+}
+
+impl Drop for Waiter {
+    fn drop(&mut self) {
+        if self.request_id.is_some() {
+            self.answer(Some(Kind::Storage.because("the ack may not have been stored; expect the message again")));
+        }
+    }
+}
+
+impl Journal {
+    pub fn record(&mut self, change: Change) {
+        self.changes.push(change);
+    }
+
+    pub fn record_ack(&mut self, subscription: &str, ack: Ack) {
+        if !self.changes.last().is_some_and(|change| change.takes_acks_for(subscription)) {
+            self.changes.push(Change::acks(subscription));
+        }
+        self.changes.last_mut().expect("one was just pushed").add_ack(ack);
+    }
+
+    pub fn await_ack(&mut self, client: Arc<Client>, request_id: Option<u64>, lease: Lease) {
+        self.waiters.push(Waiter { client, request_id, lease: Some(lease) });
+    }
+}
+
+impl Partition {
+    pub(super) async fn load(region: &Arc<Region>, name: &TopicName) -> Result<Self, Error> {
+        let settings = region.settings(name).await?;
+        if !settings.record.has(name) {
+            return Err(Kind::NotAllowed.because(format!("{name} is partitioned; name one of its partitions")));
+        }
+        let place = Place { name: name.clone(), incarnation: settings.record.incarnation };
+        let logs = place.open(region).await?;
+        let (mut recovery, state_log) = (Recovery::default(), logs.state.extent());
+        let mut stored = std::pin::pin!(records(logs.state.clone(), state_log.start..state_log.end));
+        while let Some(record) = stored.try_next().await? {
+            recovery.feed(record)?;
+        }
+        let State { tally, subscriptions, dedup, delays, compacted, flags } = recovery.state;
+        let extent = logs.entries.extent();
+        if !(extent.start..=extent.end).contains(&tally.end) {
+            return Err(Kind::Storage.because(format!(
+                "the state of {name} is at offset {}, but its log holds {} to {}; restore the data folder",
+                tally.end, extent.start, extent.end
+            )));
+        }
+        let subscriptions = subscriptions.into_iter().map(|(subscription, saved)| {
+            let machine = Subscription::new(saved.cursor, saved.suspects, name.partition());
+            (subscription.into(), Sub::new(machine, saved.traits, true))
+        });
+        let mut partition = Self {
+            region: region.clone(),
+            account: region.accounts.of(name.tenant()),
+            journal: Journal { snapshot_end: tally.end, snapshot_total: tally.bytes, ..Journal::default() },
+            start: extent.start,
+            appended: tally.clone(),
+            stored: tally,
+            access: Producers::with_epoch(flags.producer_epoch),
+            subscriptions: subscriptions.collect(),
+            place,
+            settings,
+            logs,
+            flags,
+            dedup,
+            delays,
+            compacted,
+            producers: Default::default(),
+            held: VecDeque::new(),
+            meter: Default::default(),
+            backlog_block: None,
+            group: Vec::new(),
+            group_bytes: 0,
+            appends: FuturesOrdered::new(),
+            consumers: Default::default(),
+            stirred: Vec::new(),
+            reads: Default::default(),
+            room: Arc::default(),
+            headers: Default::default(),
+            compaction: Default::default(),
+            usage: Usage::default(),
+            backlog_alarm: 0,
+            last_upkeep: 0,
+            last_used: 0,
+            traffic_in: Default::default(),
+            traffic_out: Default::default(),
+            exit: None,
+        };
+        partition.replay(extent.end, state_log.end == 0).await?;
+        Ok(partition)
+    }
+
+    async fn replay(&mut self, end: u64, is_new: bool) -> Result<(), Error> {
+        let now = now();
+        let mut tail = std::pin::pin!(records(self.logs.entries.clone(), self.stored.end..end));
+        while let Some(record) = tail.try_next().await? {
+            self.note_stored(&Entry::decode(record)?, now);
+        }
+        self.appended = self.stored.clone();
+        // The log may have been trimmed behind acks or expiry that a crash then lost.
+        let gone = Ack::Below(self.earliest());
+        self.subscriptions.values_mut().for_each(|sub| _ = sub.machine.ack(&gone, now));
+        self.meter.set_rate(self.settings.policies.publish_rate.unwrap_or_default());
+        if is_new {
+            for name in self.settings.record.inherited_subscriptions.clone() {
+                self.ensure_subscription(&name, self.start)?;
+            }
+        }
+        self.create_declared_subscriptions().await?;
+        self.release_delayed().await?;
+        self.report_usage(true);
+        Ok(())
+    }
+
+    /// All that follows from an entry being durable, apart from telling clients.
+    pub(super) fn note_stored(&mut self, entry: &Entry, now: Millis) {
+        let summary = entry.message.summary();
+        if let Some(sequence) = entry.header.sequence {
+            self.dedup.confirm(&summary.producer_name, sequence, entry.header.time);
+        }
+        if summary.due() > now && self.is_persistent() {
+            self.delays.add(self.stored.end, summary.due());
+        }
+        self.stored.add(entry);
+    }
+
+    pub(super) fn answer_when_durable(&mut self, client: &Arc<Client>, request_id: u64) {
+        self.journal.waiters.push(Waiter { client: client.clone(), request_id: Some(request_id), lease: None });
+    }
+
+    pub(super) fn start_journal(&mut self) {
+        if self.journal.writes.len() < WRITES_IN_FLIGHT {
+            self.write_journal();
+        }
+    }
+
+    pub(super) fn finish_journal(&mut self, done: Result<Vec<Waiter>, Error>) -> Result<(), Error> {
+        self.fatal(done)?.iter_mut().for_each(|waiter| waiter.answer(None));
+        Ok(())
+    }
+
+    /// Returns once every change so far is durable.
+    pub(super) async fn sync_journal(&mut self) -> Result<(), Error> {
+        self.write_journal();
+        while let Some(done) = self.journal.writes.next().await {
+            self.finish_journal(done)?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn save_flags(&mut self) -> Result<(), Error> {
+        self.journal.record(Change::flags(&self.flags));
+        self.sync_journal().await
+    }
+
+    fn write_journal(&mut self) {
+        let journal = &mut self.journal;
+        if journal.changes.is_empty() && journal.waiters.is_empty() {
+            return;
+        }
+        let (changes, waiters) = (std::mem::take(&mut journal.changes), std::mem::take(&mut journal.waiters));
+        let written = (!changes.is_empty()).then(|| {
+            let body = checkpoint::encode_changes(changes);
+            journal.change_bytes += body.len();
+            self.logs.state.append(vec![Record { head: Bytes::new(), body }])
+        });
+        journal.writes.push_back(Box::pin(async move {
+            if let Some(written) = written {
+                written.await.map_err(storage_error)?;
+            }
+            Ok(waiters)
+        }));
+    }
+
+    pub(super) fn has_unsaved_state(&self) -> bool {
+        let journal = &self.journal;
+        journal.is_dirty
+            || journal.change_bytes > 0
+            || !journal.changes.is_empty()
+            || self.stored.end > journal.snapshot_end
+    }
+
+    /// The work since the last snapshot also pays for the next, however large the state is.
+    pub(super) fn needs_checkpoint(&self) -> bool {
+        let journal = &self.journal;
+        let is_due = self.delays.should_spill()
+            || journal.change_bytes > REPLAY_CHANGE_BYTES.max(journal.snapshot_bytes)
+            || self.stored.end - journal.snapshot_end > REPLAY_ENTRIES
+            || self.stored.bytes - journal.snapshot_total > REPLAY_BYTES;
+        is_due && self.exit.is_none()
+    }
+
+    /// Writes a snapshot, and drops what it makes needless from the logs beside the entries.
+    pub(super) async fn checkpoint(&mut self) -> Result<(), Error> {
+        self.sync_journal().await?;
+        let written = self.write_snapshot().await;
+        self.fatal(written.map_err(storage_error))
+    }
+
+    async fn write_snapshot(&mut self) -> Result<(), geminga_stores::Error> {
+        let as_records = |bodies: Vec<Bytes>| bodies.into_iter().map(|body| Record { head: Bytes::new(), body });
+        let logs = &self.logs;
+        if self.delays.should_spill() {
+            let blocks = self.delays.spill(logs.delays.extent().end);
+            logs.delays.append(as_records(blocks).collect()).await?;
+        }
+        let durable = self.subscriptions.iter().filter(|(_, sub)| sub.is_durable);
+        let pieces = checkpoint::encode_snapshot(
+            &self.stored,
+            &self.flags,
+            durable.map(|(name, sub)| (&**name, sub.saved())),
+            &self.dedup,
+            &self.delays,
+            self.compacted.as_ref(),
+        );
+        let (first, snapshot_bytes) = (logs.state.extent().end, pieces.iter().map(Bytes::len).sum());
+        logs.state.append(as_records(pieces).collect()).await?;
+        let (snapshot_end, snapshot_total) = (self.stored.end, self.stored.bytes);
+        self.journal = Journal { snapshot_bytes, snapshot_end, snapshot_total, ..Journal::default() };
+
+        logs.state.trim(first).await?;
+        if logs.delays.extent().bytes > 0 {
+            logs.delays.trim(self.delays.blocks().map(|(_, place)| place).min().unwrap_or(u64::MAX)).await?;
+        }
+        if logs.compacted.extent().bytes > 0 {
+            logs.compacted.trim(self.compacted.as_ref().map_or(0, |compacted| compacted.log_start)).await?;
+        }
+        Ok(())
+    }
+}

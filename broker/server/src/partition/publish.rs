@@ -1,0 +1,199 @@
+//! A send's way: rate limits, room, duplicate detection, the log, then its receipt and its consumers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::StreamExt;
+use geminga_core::Error;
+use geminga_core::entry::Entry;
+use geminga_core::ids::MessageId;
+use geminga_core::wire::pb;
+use geminga_stores::Record;
+
+use super::dispatch::Batch;
+use super::producers::{Farewell, Goodbye};
+use super::{Partition, Publish};
+use crate::connection::{Client, Lease};
+use crate::region::{now, storage_error};
+
+/// The longest that a send waits for a rate limit, well inside clients' 30-second timeout. A producer that is
+/// further ahead than this is made to reconnect, and sends the rest again.
+pub const MAX_THROTTLE: Duration = Duration::from_secs(8);
+/// Room is checked again after this many bytes, which bounds how far a quota is overshot.
+const GROUP_BYTES: u64 = 256 << 10;
+
+/// What happens, in order, once a group's entries are durable.
+#[expect(clippy::large_enum_variant, reason = "nearly every step is the large one")]
+pub enum Step {
+    Entry(Entry, Option<Receipt>),
+    /// Its receipt waits here for the first copy, which may still be on its way.
+    Duplicate(Receipt),
+    Farewell(Farewell),
+}
+
+pub struct Receipt {
+    producer: Arc<Client>,
+    sequence: u64,
+    highest_sequence: Option<u64>,
+    _lease: Lease,
+}
+
+impl Receipt {
+    fn send(self, id: MessageId) {
+        self.producer.remote.outbox.send(&pb::CommandSendReceipt {
+            producer_id: self.producer.id,
+            sequence_id: self.sequence,
+            highest_sequence_id: self.highest_sequence,
+            message_id: Some(id.to_wire(None)),
+        });
+    }
+}
+
+impl Partition {
+    /// How long a send made now would wait.
+    pub fn throttle(&self) -> Duration {
+        let clock = self.account.clock();
+        self.account.books().meter.wait(clock).max(self.meter.wait(clock))
+    }
+
+    pub(super) fn deduplicates(&self) -> bool {
+        self.settings.policies.deduplication == Some(true) && self.is_persistent()
+    }
+
+    pub(super) async fn publish(&mut self, mut publish: Publish) {
+        let key = publish.producer.key;
+        let Some(producer) = self.producers.get_mut(&key).filter(|p| p.is_ready && p.goodbye.is_none()) else { return };
+        let (bytes, messages) = (publish.message.framed().len(), publish.message.summary().messages().into());
+        let clock = self.account.clock();
+        let turn = {
+            let mut books = self.account.books();
+            let wait = books.meter.wait(clock).max(self.meter.wait(clock));
+            // A held send moves to its tenant's allowance, so that it does not stall others on its connection.
+            let hold = (!wait.is_zero() || producer.held > 0)
+                .then(|| self.account.held_bytes.clone().try_acquire_many_owned(bytes as u32 + 512).ok());
+            let is_taken = wait <= MAX_THROTTLE && !matches!(hold, Some(None));
+            if is_taken {
+                books.meter.book(clock, bytes as u64, messages);
+                self.meter.book(clock, bytes as u64, messages);
+            }
+            is_taken.then_some((wait, hold.flatten()))
+        };
+        match turn {
+            None => self.end_producer(key, Goodbye::Dismissed).await,
+            Some((_, None)) => self.accept(publish).await,
+            Some((wait, permit)) => {
+                producer.held += 1;
+                publish.lease = Lease { _permits: [permit, None] };
+                publish.message = publish.message.detached();
+                self.held.push_back((clock + wait, publish));
+            }
+        }
+    }
+
+    pub(super) async fn release_held(&mut self) {
+        let clock = self.account.clock();
+        while let Some((_, publish)) = self.held.pop_front_if(|(due, _)| *due <= clock) {
+            let key = publish.producer.key;
+            self.accept(publish).await;
+            let Some(producer) = self.producers.get_mut(&key) else { continue };
+            producer.held -= 1;
+            if producer.held == 0 && producer.goodbye.is_some() {
+                let goodbye = producer.goodbye;
+                self.remove_producer(key, goodbye).await;
+            }
+        }
+    }
+
+    async fn accept(&mut self, Publish { producer, sequence, highest_sequence, message, lease }: Publish) {
+        if self.group_bytes >= GROUP_BYTES {
+            self.start_append();
+        }
+        let may_be_full =
+            self.appended.bytes >= self.backlog_alarm || self.group_bytes == 0 && self.refusal().is_some();
+        if may_be_full && self.make_room().await.is_err() {
+            return;
+        }
+        let (now, deduplicates) = (now(), self.deduplicates());
+        let Some(sender) = self.producers.get_mut(&producer.key) else { return };
+        let receipt = Receipt { producer, sequence, highest_sequence, _lease: lease };
+        let summary = message.summary();
+        let highest = (deduplicates && summary.ends_a_message()).then(|| sequence.max(highest_sequence.unwrap_or(0)));
+        if highest.is_some_and(|highest| !self.dedup.accept(&summary.producer_name, sequence, highest, now)) {
+            return self.group.push(Step::Duplicate(receipt));
+        }
+        sender.traffic.add(summary.messages().into(), message.framed().len() as u64, now);
+        let mut header = self.appended.next_header(sender.origin, self.settings.record.least_tick, now);
+        header.sequence = highest;
+        self.enqueue(Entry { header, message }, Some(receipt));
+    }
+
+    /// Adds an entry to the open group. Its header must follow from `appended`.
+    pub(super) fn enqueue(&mut self, entry: Entry, receipt: Option<Receipt>) {
+        self.appended.add(&entry);
+        self.group_bytes += entry.bytes();
+        self.group.push(Step::Entry(entry, receipt));
+    }
+
+    /// Frees what it can, and dismisses the producers if that is not enough.
+    async fn make_room(&mut self) -> Result<(), Error> {
+        self.drain_appends().await?;
+        // A send that is dropped must be its producer's last.
+        self.upkeep().await.inspect_err(|error| self.dismiss_producers(error))
+    }
+
+    pub(super) fn start_append(&mut self) {
+        if self.group.is_empty() {
+            return;
+        }
+        let steps = std::mem::take(&mut self.group);
+        let record = |step: &Step| match step {
+            Step::Entry(entry, _) => {
+                Some(Record { head: entry.header.to_head(), body: entry.message.framed().clone() })
+            }
+            _ => None,
+        };
+        let records: Vec<Record> = steps.iter().filter_map(record).collect();
+        let written = (!records.is_empty()).then(|| self.logs.entries.append(records));
+        self.appends.push_back(Box::pin(async move {
+            if let Some(written) = written {
+                written.await.map_err(storage_error)?;
+            }
+            Ok(steps)
+        }));
+        if std::mem::take(&mut self.group_bytes) > 0 {
+            self.report_usage(true);
+        }
+    }
+
+    pub(super) fn finish_append(&mut self, done: Result<Vec<Step>, Error>) -> Result<(), Error> {
+        let (now, first) = (now(), self.stored.end);
+        let mut entries = Vec::new();
+        for step in self.fatal(done)? {
+            match step {
+                Step::Entry(entry, receipt) => {
+                    self.note_stored(&entry, now);
+                    self.traffic_in.add(entry.message.summary().messages().into(), entry.bytes(), now);
+                    if let Some(receipt) = receipt {
+                        receipt.send(self.stored.ids().of(self.stored.end - 1));
+                    }
+                    entries.push(entry);
+                }
+                Step::Duplicate(receipt) => receipt.send(MessageId::EARLIEST),
+                Step::Farewell(farewell) => drop(farewell),
+            }
+        }
+        if !entries.is_empty() {
+            self.dispatch_fresh(&Batch::dense(first, entries));
+        }
+        Ok(())
+    }
+
+    /// Returns once everything accepted so far is stored and receipted.
+    pub(super) async fn drain_appends(&mut self) -> Result<(), Error> {
+        self.start_append();
+        while let Some(done) = self.appends.next().await {
+            self.finish_append(done)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,93 @@
+//! Reading and searching a partition's entries, for everything but delivery.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{Stream, StreamExt, TryStreamExt, stream};
+use geminga_core::entry::{Entry, Header};
+use geminga_core::{Error, Kind, Millis};
+use geminga_stores::{Log, ReadLimit};
+
+use super::Partition;
+use crate::region::storage_error;
+
+pub const READ_BYTES: usize = 1 << 20;
+const REMEMBERED_HEADERS: usize = 64;
+
+/// Every record at these offsets, read a mebibyte at a time.
+pub fn records(log: Arc<dyn Log>, offsets: Range<u64>) -> impl Stream<Item = Result<Bytes, Error>> + Send {
+    let pages = stream::try_unfold((log, offsets), |(log, offsets)| async move {
+        if offsets.is_empty() {
+            return Ok(None);
+        }
+        let limit = ReadLimit { records: (offsets.end - offsets.start).min(4096) as usize, bytes: READ_BYTES };
+        let page = log.read(offsets.start, limit).await.map_err(storage_error)?;
+        if page.is_empty() {
+            return Err(ends_early());
+        }
+        let rest = offsets.start + page.len() as u64..offsets.end;
+        Ok(Some((stream::iter(page).map(Ok), (log, rest))))
+    });
+    pages.try_flatten()
+}
+
+pub async fn record(log: &dyn Log, offset: u64) -> Result<Bytes, Error> {
+    let mut page = log.read(offset, ReadLimit { records: 1, bytes: 1 }).await.map_err(storage_error)?;
+    page.pop().ok_or_else(ends_early)
+}
+
+fn ends_early() -> Error {
+    Kind::Storage.because("a log ends before a record that it should have")
+}
+
+impl Partition {
+    pub async fn entry(&mut self, offset: u64) -> Result<Entry, Error> {
+        Entry::decode(record(&*self.logs.entries, offset).await?)
+    }
+
+    pub(super) async fn header(&mut self, offset: u64) -> Result<Header, Error> {
+        if let Some(header) = self.headers.get(&offset) {
+            return Ok(*header);
+        }
+        let header = self.entry(offset).await?.header;
+        if self.headers.len() >= REMEMBERED_HEADERS {
+            self.headers.clear();
+        }
+        self.headers.insert(offset, header);
+        Ok(header)
+    }
+
+    /// The bytes of the stored messages from `offset` on.
+    pub(super) async fn bytes_from(&mut self, offset: u64) -> Result<u64, Error> {
+        let offset = offset.max(self.start);
+        Ok(if offset < self.stored.end { self.stored.bytes - self.header(offset).await?.bytes_before } else { 0 })
+    }
+
+    /// The first of `offsets` that passes a test which all later ones pass too, or their end.
+    pub(super) async fn search(&mut self, offsets: Range<u64>, test: impl Fn(&Header) -> bool) -> Result<u64, Error> {
+        let (mut low, mut high) = (offsets.start.max(self.start), offsets.end);
+        // Most searches find that nothing has expired, which the first entry settles.
+        let mut probe = low;
+        while low < high {
+            if test(&self.header(probe).await?) {
+                high = probe
+            } else {
+                low = probe + 1
+            }
+            probe = low.midpoint(high);
+        }
+        Ok(high)
+    }
+
+    /// The first entry published at or after `time` by its producer's clock, which is what clients seek by.
+    pub async fn first_published_from(&mut self, time: Millis) -> Result<u64, Error> {
+        let (mut low, mut high) = (self.start, self.stored.end);
+        while low < high {
+            let probe = low.midpoint(high);
+            if self.entry(probe).await?.message.summary().publish_time >= time { high = probe } else { low = probe + 1 }
+        }
+        // Older messages may live on in the compacted log.
+        Ok(if high == self.start && time == 0 { 0 } else { high })
+    }
+}

@@ -1,0 +1,82 @@
+//! What all of a broker's tasks share.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use geminga_api::config::BrokerConfig;
+use geminga_core::{Error, Kind, Millis};
+use geminga_stores::Store;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::account::Accounts;
+use crate::directory::Directory;
+use crate::partition::Partitions;
+
+/// Bytes received from all clients and not yet stored.
+const INBOUND_BYTES: usize = 128 << 20;
+/// Backlog reads in progress, of about a mebibyte each.
+const CONCURRENT_READS: usize = 16;
+/// Under Kubernetes' 30 seconds of grace.
+const STOP_PATIENCE: Duration = Duration::from_secs(20);
+
+pub struct Region {
+    pub config: BrokerConfig,
+    pub store: Store,
+    pub directory: Directory,
+    pub partitions: Partitions,
+    pub accounts: Accounts,
+    pub inbound_bytes: Arc<Semaphore>,
+    pub reads: Arc<Semaphore>,
+    /// First step of a stop: no new connections, and partitions finish their writes.
+    pub stopping: CancellationToken,
+    /// Second step: connections send what is left, and close.
+    pub stopped: CancellationToken,
+    pub tasks: TaskTracker,
+}
+
+impl Region {
+    pub async fn open(config: BrokerConfig, store: Store) -> Result<Arc<Self>, Error> {
+        let region = Arc::new(Self {
+            directory: Directory::open(store.catalog.clone()).await?,
+            accounts: Accounts::open(&*store.logs).await?,
+            partitions: Partitions::default(),
+            inbound_bytes: Arc::new(Semaphore::new(INBOUND_BYTES)),
+            reads: Arc::new(Semaphore::new(CONCURRENT_READS)),
+            stopping: CancellationToken::new(),
+            stopped: CancellationToken::new(),
+            tasks: TaskTracker::new(),
+            config,
+            store,
+        });
+        for (name, tenant) in region.directory.tenants() {
+            region.accounts.of(&name).set_quota(tenant.spec.quota);
+        }
+        region.seed_standalone().await?;
+        Ok(region)
+    }
+
+    /// Runs a task that may be dropped at any await when the broker stops.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(self.stopping.clone().run_until_cancelled_owned(task));
+    }
+
+    pub async fn stop(&self) {
+        self.stopping.cancel();
+        self.tasks.close();
+        let partitions = tokio::time::timeout(STOP_PATIENCE, self.partitions.stopped()).await;
+        self.stopped.cancel();
+        if partitions.is_err() || tokio::time::timeout(STOP_PATIENCE / 4, self.tasks.wait()).await.is_err() {
+            tracing::warn!("stopping with work unfinished; nothing that was receipted is affected");
+        }
+    }
+}
+
+pub fn now() -> Millis {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
+}
+
+pub fn storage_error(error: geminga_stores::Error) -> Error {
+    Kind::Storage.because(error.to_string())
+}
