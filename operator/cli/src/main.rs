@@ -2,6 +2,7 @@
 //!
 //! Results go to standard output, and logs and errors to standard error. A failure exits with 1, bad usage with 2.
 
+mod broker;
 mod check;
 mod client;
 mod logging;
@@ -30,6 +31,8 @@ enum Command {
     Produce(client::produce::Args),
     /// Print a topic's messages
     Consume(client::consume::Args),
+    /// Run one broker, by default like Pulsar's standalone
+    Broker(broker::Args),
     /// Run the Kubernetes controllers
     Operator(operator::Args),
 }
@@ -42,13 +45,14 @@ impl Command {
             Self::Status(args) => status::run(args).await,
             Self::Produce(args) => client::produce::run(args).await,
             Self::Consume(args) => client::consume::run(args).await,
+            Self::Broker(args) => broker::run(args).await,
             Self::Operator(args) => operator::run(args).await,
         }
     }
 
     /// The other commands say what matters in their own words, and their libraries' logs would only repeat it.
     fn default_log_level(&self) -> &'static str {
-        if matches!(self, Self::Operator(_)) { "info" } else { "off" }
+        if matches!(self, Self::Broker(_) | Self::Operator(_)) { "info" } else { "off" }
     }
 }
 

@@ -1,0 +1,88 @@
+//! `geminga broker`
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::net::IpAddr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use geminga_api::config::BrokerConfig;
+use geminga_operator::local::{LISTENING, STOP_WITH_STDIN};
+use geminga_server::Broker;
+use geminga_stores::embedded;
+use tokio_util::sync::CancellationToken;
+
+use crate::{print, signals};
+
+const MAX_CONFIG_BYTES: u64 = 1 << 20;
+/// How long a broker whose parent is gone may take to stop. Nobody is left to kill it.
+const ORPHAN_PATIENCE: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder for messages
+    #[arg(long, value_name = "DIR", default_value = ".geminga/standalone")]
+    data: PathBuf,
+    /// The address to listen on. There is no login, so open it only to those you trust [default: 127.0.0.1]
+    #[arg(long, value_name = "IP")]
+    bind: Option<IpAddr>,
+    /// The first listener's port for Pulsar clients; 0 is any free port [default: 6650]
+    #[arg(long)]
+    port: Option<u16>,
+    /// The first listener's port for the REST API; 0 is any free port [default: 8080]
+    #[arg(long, value_name = "PORT")]
+    http_port: Option<u16>,
+    /// Settings in YAML, which the other flags override
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    #[arg(long = STOP_WITH_STDIN, hide = true)]
+    stop_with_stdin: bool,
+}
+
+pub async fn run(args: Args) -> anyhow::Result<()> {
+    let config = args.config()?;
+    let signal = signals::shutdown()?;
+    let orphaned = if args.stop_with_stdin { stdin_closed() } else { CancellationToken::new() };
+
+    let store = embedded::open(&args.data, embedded::Options::default()).await?;
+    let broker = Broker::start(config, store).await?;
+    let listeners = broker.addresses().listeners.iter();
+    print(String::from_iter(
+        listeners.map(|at| format!("{LISTENING} pulsar://{} and http://{}\n", at.pulsar, at.http)),
+    ))?;
+    Ok(broker.run_until(async move { _ = orphaned.run_until_cancelled(signal).await }).await?)
+}
+
+impl Args {
+    fn config(&self) -> anyhow::Result<BrokerConfig> {
+        let mut config = match &self.config {
+            Some(path) => read_config(path).with_context(|| format!("cannot use --config {}", path.display()))?,
+            None => BrokerConfig::default(),
+        };
+        config.bind = self.bind.unwrap_or(config.bind);
+        let first = config.listeners.first_mut().context("the configuration has no listeners; list at least one")?;
+        first.port = self.port.unwrap_or(first.port);
+        first.http_port = self.http_port.unwrap_or(first.http_port);
+        Ok(config)
+    }
+}
+
+fn read_config(path: &Path) -> anyhow::Result<BrokerConfig> {
+    let text = io::read_to_string(File::open(path)?.take(MAX_CONFIG_BYTES + 1))?;
+    ensure!(text.len() as u64 <= MAX_CONFIG_BYTES, "it is larger than 1 MiB; check the path");
+    Ok(serde_yaml::from_str(text.trim_start_matches('\u{feff}'))?)
+}
+
+/// A thread, so that it works even if the runtime is stuck.
+fn stdin_closed() -> CancellationToken {
+    let closed = CancellationToken::new();
+    let tell = closed.clone();
+    std::thread::spawn(move || {
+        _ = io::copy(&mut io::stdin(), &mut io::sink());
+        tell.cancel();
+        std::thread::sleep(ORPHAN_PATIENCE);
+        std::process::exit(1);
+    });
+    closed
+}
