@@ -2,12 +2,13 @@
 //!
 //! Invariant: it never outlives `up`. It stops when its standard input closes, and only `up` holds the other end.
 
-use std::net::TcpListener;
+use std::io;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
 use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::net::TcpSocket;
 use tokio::process::{Child, ChildStderr, ChildStdin, Command};
 use tokio::task::JoinHandle;
 
@@ -31,7 +32,7 @@ impl Process {
     pub(super) async fn start(program: &Path, layout: &Layout, files: &RegionFiles) -> Result<Self, String> {
         // The broker would say so too, but in terms of its own flags.
         for port in layout.ports() {
-            TcpListener::bind((HOST, port)).map_err(|error| {
+            probe(port).map_err(|error| {
                 format!("cannot listen on {HOST}:{port}: {error}; free the port, or pass another --port or --http-port")
             })?;
         }
@@ -71,6 +72,13 @@ impl Process {
             _ = self.child.kill().await;
         }
     }
+}
+
+/// It binds but never listens, so a copy that lingers in another region's child cannot keep the broker from the port.
+fn probe(port: u16) -> io::Result<()> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket.bind((HOST, port).into())
 }
 
 /// Passes the broker's log on, except for its fatal error, which is returned so that it is shown once.

@@ -1,5 +1,9 @@
 //! The commands, run as a user runs them.
 
+mod broker;
 mod check;
+mod client;
 mod command;
+mod site;
 mod status;
+mod up;
