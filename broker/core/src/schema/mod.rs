@@ -40,6 +40,9 @@ pub enum SchemaError {
 }
 
 impl Schema {
+    /// Raw bytes, which Pulsar calls `NONE`.
+    pub const BYTES: Self = Self { kind: Type::None as i32, data: Bytes::new(), properties: BTreeMap::new() };
+
     /// `None` when the client means "no schema". The result is not validated yet.
     pub fn from_wire(schema: &pb::Schema) -> Option<Self> {
         // Go sends its client-side types, which are negative, as they are.

@@ -99,6 +99,7 @@ async fn prepare_producer(
     mut command: Box<pb::CommandProducer>,
 ) -> Result<(Arc<Handle>, Joining), Error> {
     let name: TopicName = command.topic.parse()?;
+    let is_bytes = command.schema.as_ref().is_some_and(|schema| schema.r#type == Schema::BYTES.kind);
     let schema = command.schema.take().as_ref().and_then(Schema::from_wire);
     check_description(&*command)?;
     let mode = pb::ProducerAccessMode::try_from(command.producer_access_mode.unwrap_or(0))
@@ -111,7 +112,8 @@ async fn prepare_producer(
     let producer_name = command.producer_name.get_or_insert_with(generate).clone();
 
     region.topic_to_use(&name, true).await?;
-    let schema_version = region.admit_producer(&name, schema).await?;
+    let schema_version =
+        if is_bytes { region.admit_bytes_producer(&name).await? } else { region.admit_producer(&name, schema).await? };
     let origin = region.directory.fix_origin().await?;
     let account = region.accounts.of(name.tenant());
     if account.blocked().is_some() {

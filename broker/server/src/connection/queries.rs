@@ -170,7 +170,11 @@ async fn topic_names(region: &Region, ask: &pb::CommandGetTopicsOfNamespace) -> 
     };
     let (mut names, mut bytes) = (Vec::new(), 0);
     for domain in domains {
-        let topics = region.directory.topics(&namespace, *domain).await?;
+        let topics = match region.directory.topics(&namespace, *domain).await {
+            // As in Pulsar, so that a pattern consumer may start before its namespace exists.
+            Err(error) if error.kind == Kind::NotFound => Vec::new(),
+            topics => topics?,
+        };
         for name in topics.into_iter().flat_map(|(name, partitions)| name.partitions(partitions)) {
             let name = name.to_string();
             bytes += name.len() + 3;

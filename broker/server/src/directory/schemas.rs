@@ -93,6 +93,13 @@ impl Region {
         Ok(None)
     }
 
+    /// Go cannot decode what its bytes schema wrote without a version, so it gets one unless the topic has a type.
+    pub async fn admit_bytes_producer(self: &Arc<Self>, name: &TopicName) -> Result<Option<u64>, Error> {
+        let may_add = self.settings(name).await?.policies.schema_auto_update != Some(false);
+        let is_untyped = live(&self.schemas(name).await?).is_empty();
+        self.admit_producer(name, (may_add && is_untyped).then_some(Schema::BYTES)).await
+    }
+
     /// A consumer's schema becomes the first version of a topic that has none.
     pub async fn admit_consumer(self: &Arc<Self>, name: &TopicName, schema: Schema) -> Result<(), Error> {
         let known = self.schemas(name).await?;
@@ -148,8 +155,10 @@ impl Region {
     }
 }
 
+/// The versions that bind new ones.
 pub fn live(records: &[SchemaRecord]) -> Vec<&Schema> {
-    records.iter().filter(|record| !record.is_deleted).map(|record| &record.schema).collect()
+    let binding = records.iter().filter(|record| !record.is_deleted && record.schema != Schema::BYTES);
+    binding.map(|record| &record.schema).collect()
 }
 
 pub fn strategy(policies: &Policies) -> Compatibility {
