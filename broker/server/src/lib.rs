@@ -3,12 +3,14 @@
 //! ```text
 //! connection, http -> directory (what exists, with which policies) -> Catalog
 //!                  -> partition (one task for each that is in use) -> Logs
+//!            links -> both of those, and other regions
 //! ```
 
 mod account;
 mod connection;
 mod directory;
 mod http;
+mod links;
 mod listen;
 mod partition;
 mod region;

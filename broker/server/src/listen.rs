@@ -9,7 +9,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 
 use crate::region::Region;
-use crate::{Addresses, Error, ListenerAddresses, connection, http};
+use crate::{Addresses, Error, ListenerAddresses, connection, http, links};
 
 /// The most connections on one port. More wait in the kernel's queue.
 const MAX_CONNECTIONS: usize = 50_000;
@@ -69,6 +69,7 @@ impl Sockets {
             let shared = region.clone();
             pulsar.accept(region, move |stream| connection::serve(shared.clone(), door.clone(), stream));
         }
+        links::start(region, self.peer)?;
         Ok(addresses)
     }
 }

@@ -12,6 +12,7 @@ use tokio_util::task::TaskTracker;
 
 use crate::account::Accounts;
 use crate::directory::Directory;
+use crate::links::Links;
 use crate::partition::Partitions;
 
 /// Bytes received from all clients and not yet stored.
@@ -27,6 +28,7 @@ pub struct Region {
     pub directory: Directory,
     pub partitions: Partitions,
     pub accounts: Accounts,
+    pub links: Links,
     pub inbound_bytes: Arc<Semaphore>,
     pub reads: Arc<Semaphore>,
     /// First step of a stop: no new connections, and partitions finish their writes.
@@ -42,6 +44,7 @@ impl Region {
             directory: Directory::open(store.catalog.clone()).await?,
             accounts: Accounts::open(&*store.logs).await?,
             partitions: Partitions::default(),
+            links: Links::default(),
             inbound_bytes: Arc::new(Semaphore::new(INBOUND_BYTES)),
             reads: Arc::new(Semaphore::new(CONCURRENT_READS)),
             stopping: CancellationToken::new(),

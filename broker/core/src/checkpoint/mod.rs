@@ -54,6 +54,12 @@ pub struct Shipped {
     pub store: u64,
     #[prost(uint64, tag = "2")]
     pub end: u64,
+    /// The place after the last entry of this store's own that the peer holds.
+    #[prost(uint64, tag = "3")]
+    pub place: u64,
+    /// The peer once held more of this store's entries than this store did, so their places no longer agree.
+    #[prost(bool, tag = "4")]
+    pub is_forked: bool,
 }
 
 /// A durable subscription.

@@ -21,7 +21,7 @@ fn recover(log: &[Bytes]) -> State {
 #[test]
 fn every_part_of_the_state_is_in_a_snapshot() {
     let mut state = State { tally: Tally { end: 9, origins: [(7, 9)].into(), ..Tally::default() }, ..State::default() };
-    state.flags.shipped.insert(2, Shipped { store: 5, end: 3 });
+    state.flags.shipped.insert(2, Shipped { store: 5, end: 3, ..Shipped::default() });
     state.dedup.confirm(b"producer", 8, 100);
     state.delays.add(4, 1000);
     state.delays.spill(0);

@@ -95,7 +95,8 @@ impl Region {
         let new = match new {
             Some(record) => {
                 rules::check_topic(name, old.as_ref(), &record)?;
-                TopicRecord { incarnation, least_tick, ..record }
+                // A link creates a topic with its sender's incarnation.
+                TopicRecord { incarnation: incarnation.max(record.incarnation), least_tick, ..record }
             }
             None => TopicRecord {
                 is_erased: true,

@@ -6,6 +6,7 @@
 mod changes;
 mod declare;
 pub mod records;
+mod replicas;
 mod rules;
 pub mod schemas;
 mod settings;

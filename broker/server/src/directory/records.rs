@@ -14,7 +14,7 @@ use bytes::Bytes;
 use geminga_api::control::Owner;
 use geminga_api::names::{Domain, NamespaceName, TopicName};
 use geminga_api::policies::Policies;
-use geminga_api::spec::{FederationSpec, NamespaceSpec, TenantSpec, TopicSpec};
+use geminga_api::spec::{FederationSpec, NamespaceSpec, Peer, TenantSpec, TopicSpec};
 use geminga_core::{Error, Kind};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -37,6 +37,14 @@ pub struct RegionRecord {
 impl RegionRecord {
     pub fn id(&self) -> u8 {
         self.federation.as_ref().map_or(1, |federation| federation.region_id)
+    }
+
+    pub fn peers(&self) -> &[Peer] {
+        self.federation.as_ref().map_or(&[], |federation| &federation.peers)
+    }
+
+    pub fn peer(&self, name: &str) -> Option<&Peer> {
+        self.peers().iter().find(|peer| peer.name == name)
     }
 }
 

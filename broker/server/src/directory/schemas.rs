@@ -1,6 +1,7 @@
 //! A topic's schema versions, shared by its partitions.
 //!
-//! A version's top byte is the id of the region that minted it, so two regions never mint the same one.
+//! A version's top byte is the id of the region that minted it, so two regions never mint the same one. In a
+//! replicated topic the next three bytes come from the store's id, so neither does a region that has been wiped.
 
 use std::sync::Arc;
 
@@ -17,8 +18,8 @@ use super::{Directory, records};
 use crate::region::{Region, now};
 
 /// The most versions that one topic may have.
-const MAX_VERSIONS: usize = 1000;
-const COUNTER_MASK: u64 = (1 << 56) - 1;
+pub(super) const MAX_VERSIONS: usize = 1000;
+const COUNTER_MASK: u64 = (1 << 32) - 1;
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -136,7 +137,8 @@ impl Region {
             let why = "Schema not found and schema auto updating is disabled; register this schema first";
             return Err(Kind::IncompatibleSchema.because(why));
         }
-        let region_id = self.directory.fix_origin().await? % 32;
+        let origin = self.directory.fix_origin().await?;
+        let minter = (origin % 32) << 24 | if settings.peers.is_empty() { 0 } else { origin >> 40 };
         let _writing = self.directory.writing.lock().await;
         let known = self.directory.stored_schemas(name, incarnation).await?;
         if let Some(version) = find(&known, &schema) {
@@ -148,7 +150,7 @@ impl Region {
         if source != Source::Manifest {
             schema::check_compatible(&live(&known), &schema, strategy(&settings.policies)).map_err(refusal)?;
         }
-        let version = region_id << 56 | known.last().map_or(0, |last| (last.version & COUNTER_MASK) + 1);
+        let version = minter << 32 | known.last().map_or(0, |last| (last.version & COUNTER_MASK) + 1);
         let record = SchemaRecord { version, schema, time: now(), is_deleted: false };
         self.directory.put_schema(name, incarnation, &record).await?;
         Ok(version)

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use geminga_api::names::{Domain, TopicName};
 use geminga_api::policies::Policies;
-use geminga_api::spec::ReplicationMode;
+use geminga_api::spec::{NamespaceSpec, ReplicationMode, TenantSpec};
 use geminga_core::{Error, Kind};
 
 use super::records::TopicRecord;
@@ -25,27 +25,34 @@ impl Region {
     pub async fn settings(&self, name: &TopicName) -> Result<Settings, Error> {
         let record = self.directory.topic(name).await?;
         let (tenant, namespace) = (self.directory.tenant(name.tenant())?, self.directory.namespace(name.namespace())?);
-        let replication = namespace.spec.replication.as_ref();
-        let is_listed = |region: &String| {
-            (tenant.spec.regions.is_empty() || tenant.spec.regions.contains(region))
-                && replication.is_none_or(|replication| replication.regions.contains(region))
-        };
         let here = &self.config.region;
-        let detached = (!is_listed(here)).then(|| {
+        let detached = (!is_listed(&tenant.spec, &namespace.spec, here)).then(|| {
             Kind::NotAllowed.because(format!(
                 "region {here} is not among the regions of {}; publish in one of them, or add this one",
                 name.namespace()
             ))
         });
-        let replicated = replication.filter(|replication| {
-            replication.mode == ReplicationMode::ActiveActive && is_listed(here) && name.domain() == Domain::Persistent
-        });
-        let regions = replicated.into_iter().flat_map(|replication| &replication.regions);
         Ok(Settings {
             policies: record.policies.or(&namespace.spec.policies).or(&self.config.policies),
-            peers: regions.filter(|region| *region != here && is_listed(region)).cloned().collect(),
+            peers: self.peers_of(name)?,
             detached,
             record,
         })
     }
+
+    /// The other regions that share a topic of this name, whether or not it exists yet.
+    pub(super) fn peers_of(&self, name: &TopicName) -> Result<BTreeSet<String>, Error> {
+        let (tenant, namespace) = (self.directory.tenant(name.tenant())?, self.directory.namespace(name.namespace())?);
+        let (here, is_listed) = (&self.config.region, |region| is_listed(&tenant.spec, &namespace.spec, region));
+        let replicated = namespace.spec.replication.as_ref().filter(|replication| {
+            replication.mode == ReplicationMode::ActiveActive && is_listed(here) && name.domain() == Domain::Persistent
+        });
+        let regions = replicated.into_iter().flat_map(|replication| &replication.regions);
+        Ok(regions.filter(|region| *region != here && is_listed(region)).cloned().collect())
+    }
+}
+
+fn is_listed(tenant: &TenantSpec, namespace: &NamespaceSpec, region: &str) -> bool {
+    (tenant.regions.is_empty() || tenant.regions.contains(region))
+        && namespace.replication.as_ref().is_none_or(|replication| replication.regions.contains(region))
 }

@@ -90,7 +90,7 @@ async fn state(State(region): State<Arc<Region>>) -> Json<RegionState> {
         id: record.id(),
         store_id: format!("{:016x}", record.store_id),
         revision: format!("{:016x}", region.directory.revision()),
-        links: Vec::new(),
+        links: region.links.states(&record),
         tenants: tenants.collect(),
     })
 }

@@ -18,6 +18,7 @@ mod producers;
 mod publish;
 mod reading;
 mod registry;
+mod replica;
 mod requests;
 mod traffic;
 mod upkeep;

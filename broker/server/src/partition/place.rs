@@ -79,6 +79,7 @@ impl Place {
             }
         }
         region.accounts.of(self.name.tenant()).report(self, Usage::default());
+        region.links.release(self, |_| true);
         Ok(())
     }
 

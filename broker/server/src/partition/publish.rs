@@ -29,6 +29,8 @@ pub enum Step {
     /// Its receipt waits here for the first copy, which may still be on its way.
     Duplicate(Receipt),
     Farewell(Farewell),
+    /// Tells a link that its transfer is durable.
+    Signal(tokio::sync::oneshot::Sender<()>),
 }
 
 pub struct Receipt {
@@ -180,9 +182,11 @@ impl Partition {
                 }
                 Step::Duplicate(receipt) => receipt.send(MessageId::EARLIEST),
                 Step::Farewell(farewell) => drop(farewell),
+                Step::Signal(signal) => _ = signal.send(()),
             }
         }
         if !entries.is_empty() {
+            self.offer(&entries);
             self.dispatch_fresh(&Batch::dense(first, entries));
         }
         Ok(())

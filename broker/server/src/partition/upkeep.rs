@@ -46,6 +46,7 @@ impl Partition {
             self.expire(now).await?;
             self.enforce_backlog_quotas(now).await?;
             self.trim(now).await?;
+            self.review_debts();
             self.compact_if_due();
         } else {
             self.backlog_alarm = u64::MAX;

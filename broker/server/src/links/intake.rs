@@ -1,0 +1,88 @@
+//! One channel at the receiver: readies the topic, hands transfers to its partition, and answers each in order.
+
+use std::sync::Arc;
+
+use futures::stream::FuturesOrdered;
+use futures::{FutureExt, StreamExt};
+use geminga_api::names::TopicName;
+use geminga_core::link::frame::{Frame, MAX_TRANSFERS, Open, Opened, Transfer};
+use geminga_core::{Error, Kind};
+use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+
+use super::Terms;
+use super::wire::Outbox;
+use crate::directory::records;
+use crate::partition::{Handle, Place};
+use crate::region::Region;
+
+/// Each with its share of the window.
+type Transfers = mpsc::Receiver<(Transfer, OwnedSemaphorePermit)>;
+
+pub struct Intake {
+    pub region: Arc<Region>,
+    pub terms: Arc<Terms>,
+    pub outbox: Outbox,
+    pub channel: u64,
+}
+
+impl Intake {
+    pub async fn run(self, open: Open, transfers: Transfers) {
+        if let Err(error) = self.serve(open, transfers).await {
+            let here = &self.region.config.region;
+            self.say(Frame::Refused(format!("region {here} refuses it: {error}"))).await;
+        }
+    }
+
+    async fn serve(&self, open: Open, mut transfers: Transfers) -> Result<(), Error> {
+        let region = &self.region;
+        let name: TopicName = open.topic.parse()?;
+        region.ready_replica(&name, &open, &self.terms.peer.name).await?;
+        if region.directory.fix_origin().await? != self.terms.inward().to {
+            return Err(Kind::NotReady.because("its id has just changed; wait a moment"));
+        }
+        let (partition, place) = (region.partition(&name), Place { name, incarnation: open.incarnation });
+        let places = partition.ask(|partition| Ok(partition.stored_places())).await?;
+        let schemas = region.directory.stored_schemas(&place.name, place.incarnation).await?;
+        let schemas = schemas.into_iter().map(|record| (record.version, record.digest())).collect();
+        self.say(Frame::Opened(Opened { places, schemas })).await;
+
+        let mut writes = FuturesOrdered::new();
+        let refusal = loop {
+            tokio::select! {
+                next = transfers.recv(), if writes.len() < MAX_TRANSFERS => {
+                    let Some((transfer, share)) = next else { break None };
+                    match self.store(&partition, &place, transfer).await {
+                        Ok(stored) => writes.push_back(stored.map(|stored| (stored, share))),
+                        Err(error) => break Some(error),
+                    }
+                }
+                Some((stored, _share)) = writes.next() => self.confirm(stored).await?,
+            }
+        };
+        drop(transfers);
+        while let Some((stored, _share)) = writes.next().await {
+            self.confirm(stored).await?;
+        }
+        refusal.map_or(Ok(()), Err)
+    }
+
+    async fn store(&self, to: &Handle, place: &Place, transfer: Transfer) -> Result<oneshot::Receiver<()>, Error> {
+        let sender = self.terms.peer.name.clone();
+        for schema in &transfer.schemas {
+            self.region.merge_schema(place, records::decode("of a schema", schema)?, &sender).await?;
+        }
+        let (incarnation, route) = (place.incarnation, self.terms.inward());
+        to.ask(move |partition| partition.take_transfer(incarnation, &sender, route, transfer.entries)).await
+    }
+
+    async fn confirm(&self, stored: Result<(), oneshot::error::RecvError>) -> Result<(), Error> {
+        stored.map_err(|_| Kind::Storage.because("a write failed; if this lasts, see its broker's log"))?;
+        self.say(Frame::Stored(())).await;
+        Ok(())
+    }
+
+    async fn say(&self, frame: Frame) {
+        // If the connection has gone, so has the queue of transfers.
+        _ = self.outbox.send((self.channel, frame)).await;
+    }
+}

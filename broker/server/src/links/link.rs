@@ -1,0 +1,172 @@
+//! What this region owes one peer, and whose turn it is. Partitions write here; the sender reads.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::ops::Range;
+
+use geminga_api::control::{LinkState, StuckTopic};
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
+
+use crate::partition::Place;
+
+const MAX_STUCK_LISTED: usize = 1000;
+
+#[derive(Default)]
+pub struct Link {
+    books: Mutex<Books>,
+    /// Notified when a partition joins the queue.
+    pub(super) queued: Notify,
+    /// Ends the connection on which this peer sends to us.
+    inbound: Mutex<CancellationToken>,
+}
+
+#[derive(Default)]
+struct Books {
+    is_up: bool,
+    /// Why it was last down.
+    cause: Option<String>,
+    /// The peer's store, as of its last Hello.
+    store: Option<u64>,
+    /// The stores whose confirmations partitions have relied on since then.
+    relied_on: BTreeSet<u64>,
+    debts: HashMap<Place, Debt>,
+    unshipped_entries: u64,
+    /// Empty while the link is down.
+    queue: VecDeque<Place>,
+    stuck: HashMap<Place, String>,
+}
+
+struct Debt {
+    /// The offsets that the peer has not confirmed.
+    offsets: watch::Sender<Range<u64>>,
+    phase: Phase,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Queued,
+    Shipping,
+    /// Its shipper failed, and it waits to be tried again.
+    Resting,
+}
+
+impl Link {
+    /// The partition holds the offsets `held`, and `store` has confirmed those below `confirmed`.
+    pub fn owe(&self, place: &Place, store: Option<u64>, held: Range<u64>, confirmed: u64) {
+        let books = &mut *self.books.lock();
+        books.relied_on.extend(store);
+        let is_wiped = books.store.is_some() && books.store != store;
+        let offsets = if is_wiped { held } else { confirmed.clamp(held.start, held.end)..held.end };
+        books.unshipped_entries += offsets.end - offsets.start;
+        if let Some(debt) = books.debts.get(place) {
+            let earlier = debt.offsets.borrow().clone();
+            books.unshipped_entries -= earlier.end - earlier.start;
+            if earlier != offsets {
+                debt.offsets.send_replace(offsets.clone());
+            }
+            if offsets.is_empty() {
+                books.stuck.remove(place);
+                if debt.phase != Phase::Shipping {
+                    books.debts.remove(place);
+                }
+            }
+        } else if !offsets.is_empty() {
+            books.debts.insert(place.clone(), Debt { offsets: watch::Sender::new(offsets), phase: Phase::Queued });
+            if books.is_up {
+                books.queue.push_back(place.clone());
+                self.queued.notify_one();
+            }
+        }
+    }
+
+    pub(super) fn state(&self, peer: &str) -> LinkState {
+        let books = self.books.lock();
+        // One line for a topic: that of its lowest partition, so that the text stays the same.
+        let mut stuck: Vec<_> = books.stuck.iter().filter(|_| books.is_up).collect();
+        stuck.sort_by_key(|(place, _)| std::cmp::Reverse(place.name.partition()));
+        let stuck: BTreeMap<_, _> = stuck.into_iter().map(|(place, why)| (place.name.topic(), why)).collect();
+        let stuck = stuck.into_iter().map(|(topic, message)| StuckTopic { topic, message: message.clone() });
+        let connecting = || format!("the first connection to region {peer} is being made; wait a moment");
+        LinkState {
+            region: peer.to_owned(),
+            down: (!books.is_up).then(|| books.cause.clone().unwrap_or_else(connecting)),
+            unshipped_entries: books.unshipped_entries,
+            stuck: stuck.take(MAX_STUCK_LISTED).collect(),
+        }
+    }
+
+    /// Queues every debt. Says whether some partition believes itself shipped to a store that the peer has lost.
+    pub(super) fn set_up(&self, store: u64) -> bool {
+        let books = &mut *self.books.lock();
+        (books.is_up, books.cause, books.store) = (true, None, Some(store));
+        books.queue = books.debts.keys().cloned().collect();
+        std::mem::replace(&mut books.relied_on, [store].into()).into_iter().any(|known| known != store)
+    }
+
+    /// Every shipper must have ended. Says whether the cause is news.
+    pub(super) fn set_down(&self, cause: &str) -> bool {
+        let books = &mut *self.books.lock();
+        (books.is_up, books.queue) = (false, VecDeque::new());
+        books.debts.retain(|_, debt| {
+            debt.phase = Phase::Queued;
+            !debt.offsets.borrow().is_empty()
+        });
+        books.cause.replace(cause.to_owned()).is_none_or(|earlier| earlier != cause)
+    }
+
+    /// The next partition to ship, with what it owes, now and as that changes.
+    pub(super) fn take_turn(&self) -> Option<(Place, watch::Receiver<Range<u64>>)> {
+        let books = &mut *self.books.lock();
+        while let Some(place) = books.queue.pop_front() {
+            if let Some(debt) = books.debts.get_mut(&place).filter(|debt| debt.phase == Phase::Queued) {
+                debt.phase = Phase::Shipping;
+                return Some((place, debt.offsets.subscribe()));
+            }
+        }
+        None
+    }
+
+    /// Its shipper has ended. After a failure it waits for [`Self::retry`].
+    pub(super) fn end_turn(&self, place: Place, has_failed: bool) {
+        let books = &mut *self.books.lock();
+        let Some(debt) = books.debts.get_mut(&place) else { return };
+        if debt.offsets.borrow().is_empty() {
+            books.debts.remove(&place);
+            books.stuck.remove(&place);
+        } else if has_failed {
+            debt.phase = Phase::Resting;
+        } else {
+            debt.phase = Phase::Queued;
+            books.queue.push_back(place);
+        }
+    }
+
+    pub(super) fn retry(&self, place: Place) {
+        let books = &mut *self.books.lock();
+        if let Some(debt) = books.debts.get_mut(&place).filter(|debt| debt.phase == Phase::Resting) {
+            debt.phase = Phase::Queued;
+            books.queue.push_back(place);
+        }
+    }
+
+    /// Says whether this is news.
+    pub(super) fn set_stuck(&self, place: &Place, why: &str) -> bool {
+        self.books.lock().stuck.insert(place.clone(), why.to_owned()).is_none_or(|earlier| earlier != why)
+    }
+
+    pub(super) fn set_moving(&self, place: &Place) {
+        self.books.lock().stuck.remove(place);
+    }
+
+    pub(super) fn has_queue(&self) -> bool {
+        !self.books.lock().queue.is_empty()
+    }
+
+    /// Ends the peer's earlier connection, which may be dead without our knowing. The token ends the new one.
+    pub(super) fn replace_inbound(&self) -> CancellationToken {
+        let token = CancellationToken::new();
+        std::mem::replace(&mut *self.inbound.lock(), token.clone()).cancel();
+        token
+    }
+}
