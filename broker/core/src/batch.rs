@@ -66,6 +66,11 @@ pub fn keys(payload: &Bytes) -> Result<Vec<Keyed>, BatchError> {
     Ok(keys)
 }
 
+/// The entry's body, uncompressed. It must not be encrypted.
+pub fn body(payload: &Bytes) -> Result<Bytes, BatchError> {
+    Entry::parse(payload)?.uncompressed()
+}
+
 /// The same batch with only the survivors. The others leave an empty placeholder, so batch indexes do not move.
 pub fn keep(payload: &Bytes, survivors: &[bool]) -> Result<Bytes, BatchError> {
     let entry = Entry::parse(payload)?;

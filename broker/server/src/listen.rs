@@ -80,7 +80,14 @@ impl Socket {
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let (tasks, slots) = (region.tasks.clone(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        self.accept_at_most(MAX_CONNECTIONS, region, serve);
+    }
+
+    pub fn accept_at_most<F>(self, most: usize, region: &Arc<Region>, serve: impl Fn(TcpStream) -> F + Send + 'static)
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let (tasks, slots) = (region.tasks.clone(), Arc::new(Semaphore::new(most)));
         region.spawn(async move {
             while let Ok(slot) = slots.clone().acquire_owned().await {
                 match self.listener.accept().await.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream)) {

@@ -68,6 +68,8 @@ pub struct TenantRecord {
 pub struct NamespaceRecord {
     pub claim: Option<Claim<NamespaceSpec>>,
     pub spec: NamespaceSpec,
+    /// The actions that REST has granted to each role.
+    pub permissions: BTreeMap<String, BTreeSet<String>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

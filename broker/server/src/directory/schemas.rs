@@ -78,6 +78,24 @@ impl Region {
         self.register(name, schema, source).await
     }
 
+    /// Gives the last version that it deleted. Unless they are `erased`, messages written with them stay readable.
+    pub async fn delete_schemas(self: &Arc<Self>, name: &TopicName, erased: bool) -> Result<Option<u64>, Error> {
+        let settings = self.settings(name).await?;
+        if erased && !settings.peers.is_empty() {
+            let why = "other regions may hold these schema versions, so they cannot be erased; delete without force";
+            return Err(Kind::NotAllowed.because(why));
+        }
+        let (directory, incarnation) = (&self.directory, settings.record.incarnation);
+        let _writing = directory.writing.lock().await;
+        let mut doomed = directory.stored_schemas(name, incarnation).await?;
+        doomed.retain(|record| erased || !record.is_deleted);
+        for record in &mut doomed {
+            record.is_deleted = true;
+            directory.put(schema_key(name, incarnation, record.version), Some(&*record).filter(|_| !erased)).await?;
+        }
+        Ok(doomed.last().map(|record| record.version))
+    }
+
     /// The version that a producer is to put on its messages.
     pub async fn admit_producer(
         self: &Arc<Self>,
@@ -167,7 +185,7 @@ pub fn strategy(policies: &Policies) -> Compatibility {
     policies.schema_compatibility.unwrap_or(Compatibility::Full)
 }
 
-fn find(records: &[SchemaRecord], schema: &Schema) -> Option<u64> {
+pub fn find(records: &[SchemaRecord], schema: &Schema) -> Option<u64> {
     let live = || records.iter().rev().filter(|record| !record.is_deleted);
     let exact = live().find(|record| record.schema == *schema);
     exact.or_else(|| live().find(|record| record.schema.is_same(schema))).map(|record| record.version)

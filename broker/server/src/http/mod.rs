@@ -1,8 +1,11 @@
 //! The HTTP ports: one on each listener for clients, and one for the operator.
 
 pub mod control;
+mod rest;
 
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
@@ -12,9 +15,23 @@ use axum::routing::get;
 use axum::{Extension, Json, Router};
 use geminga_api::names::NameError;
 use geminga_core::Error;
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::time::timeout;
 
 use crate::listen::{Door, Socket};
 use crate::region::Region;
+
+/// The most connections on one HTTP port. More wait in the kernel's queue.
+const MAX_CONNECTIONS: usize = 4096;
+/// The request line and the headers together.
+const MAX_HEAD_BYTES: usize = 64 << 10;
+/// After this a connection gets [`LAST_REPLY_PATIENCE`] to finish, so one that never reads cannot keep its place.
+const MAX_CONNECTION_AGE: Duration = Duration::from_secs(600);
+const LAST_REPLY_PATIENCE: Duration = Duration::from_secs(300);
 
 pub type Routes = Router<Arc<Region>>;
 
@@ -24,6 +41,10 @@ pub struct Failure {
     pub status: StatusCode,
     pub reason: String,
 }
+
+/// The broker's end of a request's connection.
+#[derive(Debug, Clone, Copy)]
+struct LocalAddress(SocketAddr);
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
@@ -45,7 +66,7 @@ impl IntoResponse for Failure {
 }
 
 pub fn client_routes(door: Arc<Door>) -> Routes {
-    Router::new().layer(Extension(door))
+    Router::new().fallback(rest::answer).layer(Extension(Arc::new(rest::Api::new(door))))
 }
 
 pub fn serve(region: &Arc<Region>, socket: Socket, routes: Routes) {
@@ -54,8 +75,40 @@ pub fn serve(region: &Arc<Region>, socket: Socket, routes: Routes) {
         .route("/readyz", get(ready))
         .layer(middleware::from_fn_with_state(region.clone(), see_through))
         .with_state(region.clone());
-    let server = axum::serve(socket.listener, routes).with_graceful_shutdown(region.stopping.clone().cancelled_owned());
-    region.tasks.spawn(server.into_future());
+    let (shared, bound) = (region.clone(), socket.address);
+    socket.accept_at_most(MAX_CONNECTIONS, region, move |stream| {
+        let local = LocalAddress(stream.local_addr().unwrap_or(bound));
+        serve_connection(shared.clone(), routes.clone(), local, stream)
+    });
+}
+
+async fn serve_connection(
+    region: Arc<Region>,
+    routes: Router,
+    local: LocalAddress,
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+) {
+    let routes = TowerToHyperService::new(routes);
+    let service = service_fn(move |mut request: Request<hyper::body::Incoming>| {
+        request.extensions_mut().insert(local);
+        routes.call(request)
+    });
+    let connection = http1::Builder::new()
+        .timer(TokioTimer::new())
+        .header_read_timeout(patience(&region))
+        .max_buf_size(MAX_HEAD_BYTES)
+        .serve_connection(TokioIo::new(stream), service);
+    let mut connection = std::pin::pin!(connection);
+    if let Some(Ok(_)) = region.stopping.run_until_cancelled(timeout(MAX_CONNECTION_AGE, &mut connection)).await {
+        return;
+    }
+    connection.as_mut().graceful_shutdown();
+    region.stopped.run_until_cancelled(timeout(LAST_REPLY_PATIENCE, connection)).await;
+}
+
+/// How long a connection may take over its next request's head, and then over its body.
+fn patience(region: &Region) -> Duration {
+    Duration::from_secs(region.config.keep_alive_seconds.into())
 }
 
 async fn ready(State(region): State<Arc<Region>>) -> (StatusCode, &'static str) {

@@ -1,21 +1,278 @@
-//! What an administrator does to a partition.
+//! What an administrator does to a partition. A change is durable before it returns.
 
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use geminga_core::checkpoint::Change;
+use geminga_core::compaction::Compacted;
+use geminga_core::cursor::{Ack, Cursor, MAX_ACK_SET_WORDS};
+use geminga_core::entry::Entry;
 use geminga_core::ids::MessageId;
-use geminga_core::{Error, Kind};
+use geminga_core::{Error, Kind, Millis};
 
-use super::Partition;
+use super::{Partition, Sub};
+use crate::region::{now, storage_error};
+
+/// A message that an administrator names.
+#[derive(Debug, Clone, Copy)]
+pub struct Position {
+    pub id: MessageId,
+    pub batch_index: Option<u32>,
+    /// The operation leaves this message itself out.
+    pub is_excluded: bool,
+}
+
+/// Which part of a backlog to give up.
+#[derive(Debug, Clone, Copy)]
+pub enum Skip {
+    All,
+    Entries(u64),
+    OlderThan { seconds: u64 },
+    Through(Position),
+}
+
+/// One stored entry. A number says how many come before it.
+#[derive(Debug)]
+pub enum Pick {
+    Id(MessageId),
+    FromEarliest(u64),
+    FromLatest(u64),
+    Unacked(Arc<str>, u64),
+}
+
+/// A topic's state is the greatest of its partitions'.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum CompactionState {
+    Succeeded,
+    NotRun,
+    Failed(String),
+    Running,
+}
+
+impl Position {
+    pub fn at(id: MessageId) -> Self {
+        Self { id, batch_index: None, is_excluded: false }
+    }
+}
 
 impl Partition {
     /// Takes no more messages, for good. Returns the last one's id.
     pub async fn terminate(&mut self) -> Result<MessageId, Error> {
-        if !self.is_persistent() {
-            return Err(Kind::NotAllowed.because("a non-persistent topic cannot be terminated"));
-        }
+        self.check_persistent()?;
         self.dismiss_producers(&Kind::Terminated.because("the topic was terminated"));
         self.drain_appends().await?;
         self.flags.is_terminated = true;
         self.save_flags().await?;
         self.stir_all();
         Ok(self.stored.ids().before(self.stored.end))
+    }
+
+    /// Finishes the sends under way, then has the partition loaded afresh. Its clients reconnect.
+    pub async fn close_clients(&mut self) -> Result<(), Error> {
+        self.drain_appends().await?;
+        self.request_unload();
+        Ok(())
+    }
+
+    /// Whether erasing the partition would disturb no client, and lose nothing that a peer awaits.
+    pub fn check_unused(&self) -> Result<(), Error> {
+        if self.has_clients() {
+            return Err(Kind::InUse.because(format!(
+                "Topic has {} connected producers/consumers; close them, or force the deletion",
+                self.producers.len() + self.consumers.len()
+            )));
+        }
+        self.check_shipped()
+    }
+
+    /// Erases every message, and keeps the subscriptions.
+    pub async fn truncate(&mut self) -> Result<(), Error> {
+        self.drain_appends().await?;
+        self.check_shipped()?;
+        if self.compaction.is_running() {
+            return Err(Kind::InUse.because("a compaction is running; try again when it has finished"));
+        }
+        self.skip(None, Skip::All).await?;
+        let (end, log_start) = (self.stored.end, self.logs.compacted.extent().end);
+        if let Some(compacted) = &mut self.compacted {
+            *compacted =
+                Compacted { horizon: end, horizon_bytes: self.stored.bytes, log_start, ..Compacted::default() };
+        }
+        self.delays.trim(end);
+        self.checkpoint().await?;
+        let trimmed = self.logs.entries.trim(end).await.map_err(storage_error);
+        self.fatal(trimmed)?;
+        self.start = end;
+        // A trim alone may be undone by a crash; the write after it is what syncs it.
+        self.save_flags().await?;
+        self.upkeep().await
+    }
+
+    pub fn compaction_state(&self) -> CompactionState {
+        match &self.compaction.last {
+            _ if self.compaction.is_running() => CompactionState::Running,
+            Some((_, Err(error))) => CompactionState::Failed(error.message.clone()),
+            _ if self.compacted.is_some() => CompactionState::Succeeded,
+            _ => CompactionState::NotRun,
+        }
+    }
+
+    /// Readers included.
+    pub fn subscription_names(&self) -> Vec<String> {
+        self.subscriptions.keys().map(ToString::to_string).collect()
+    }
+
+    /// Says whether it was missing.
+    pub async fn create_subscription(
+        &mut self,
+        name: Arc<str>,
+        start: Position,
+        properties: BTreeMap<String, String>,
+        is_replicated: bool,
+    ) -> Result<bool, Error> {
+        self.check_persistent()?;
+        if is_replicated && !self.settings.peers.is_empty() {
+            let why = "acks do not yet follow a subscription to other regions; leave out replicated";
+            return Err(Kind::Unsupported.because(why));
+        }
+        if self.subscriptions.contains_key(&name) {
+            return Ok(false);
+        }
+        let cursor = self.cursor_from(start).await?;
+        let mut sub = self.new_subscription(cursor, true)?;
+        (sub.traits.properties, sub.traits.is_replicated) = (properties, is_replicated);
+        self.journal.record(Change::put(&name, sub.saved()));
+        self.subscriptions.insert(name, sub);
+        self.sync_journal().await.map(|()| true)
+    }
+
+    pub fn check_deletable(&self, name: &str) -> Result<(), Error> {
+        if self.subscription(name)?.machine.consumers().is_empty() {
+            return Ok(());
+        }
+        Err(Kind::ConsumerBusy.because("Subscription has active connected consumers; close them or force it"))
+    }
+
+    pub fn subscription_properties(&self, name: &str) -> Result<BTreeMap<String, String>, Error> {
+        Ok(self.subscription(name)?.traits.properties.clone())
+    }
+
+    pub async fn set_subscription_properties(
+        &mut self,
+        name: &str,
+        properties: BTreeMap<String, String>,
+    ) -> Result<(), Error> {
+        let sub = self.subscription_mut(name)?;
+        sub.traits.properties = properties;
+        if let Some(change) = sub.is_durable.then(|| Change::put(name, sub.saved())) {
+            self.journal.record(change);
+        }
+        self.sync_journal().await
+    }
+
+    /// Acknowledges part of the backlog of one subscription, or of each.
+    pub async fn skip(&mut self, only: Option<&str>, what: Skip) -> Result<(), Error> {
+        self.check_persistent()?;
+        let (now, end) = (now(), self.stored.end);
+        let target = match what {
+            Skip::All | Skip::Entries(_) => Cursor::at(end),
+            Skip::OlderThan { seconds } => {
+                let cutoff = now.saturating_sub(seconds.saturating_mul(1000));
+                Cursor::at(self.search(self.start..end, |header| header.time > cutoff).await?)
+            }
+            Skip::Through(last) => self.cursor_from(Position { is_excluded: !last.is_excluded, ..last }).await?,
+        };
+        for name in only.map_or_else(|| self.subscription_names(), |only| vec![only.to_owned()]) {
+            let floor = match what {
+                Skip::Entries(count) => self.live_cursor(self.subscription(&name)?).after_unacked(count, end),
+                _ => target.floor(),
+            };
+            let part =
+                Some(target.ack_set(floor)).filter(|set| !set.is_empty()).map(|set| Ack::Part(floor, set.to_vec()));
+            for ack in [Ack::Below(floor)].into_iter().chain(part) {
+                let sub = self.subscription_mut(&name)?;
+                let backlog = sub.machine.cursor().backlog(end);
+                sub.machine.ack(&ack, now);
+                if matches!(what, Skip::OlderThan { .. } | Skip::Through(_)) {
+                    sub.expired.add(backlog - sub.machine.cursor().backlog(end), 0, now);
+                }
+                // Written even if it changed nothing, since a TTL may have moved the cursor with no record.
+                if sub.is_durable {
+                    self.journal.record_ack(&name, ack);
+                }
+            }
+        }
+        self.sync_journal().await?;
+        self.stir_all();
+        self.upkeep().await
+    }
+
+    /// A cursor whose first unacknowledged message is the one at `position`, or the one after it.
+    pub async fn cursor_from(&mut self, position: Position) -> Result<Cursor, Error> {
+        let mut cursor = self.cursor_at(position.id, &[])?;
+        let Some(offset) = self.stored.ids().exact(position.id).filter(|offset| *offset >= self.start) else {
+            return Ok(cursor);
+        };
+        match (position.batch_index, self.entry(offset).await?.message.summary().batch_size()) {
+            (Some(index), Some(size)) if size.div_ceil(64) as usize <= MAX_ACK_SET_WORDS => {
+                let first = index.saturating_add(position.is_excluded.into());
+                let mut unacked = vec![0; size.div_ceil(64) as usize];
+                (first..size).for_each(|index| unacked[index as usize / 64] |= 1 << (index % 64));
+                cursor.apply(&Ack::Part(offset, unacked));
+            }
+            _ if position.is_excluded => _ = cursor.apply(&Ack::Entry(offset)),
+            _ => {}
+        }
+        Ok(cursor)
+    }
+
+    /// Past the last message, this is the id that the next would have.
+    pub async fn id_published_from(&mut self, time: Millis) -> Result<MessageId, Error> {
+        self.check_persistent()?;
+        let offset = self.first_published_from(time).await?;
+        Ok(self.stored.ids().of(offset.max(self.start)))
+    }
+
+    pub async fn pick(&mut self, pick: Pick) -> Result<(MessageId, Entry), Error> {
+        self.check_persistent()?;
+        let (start, end) = (self.start, self.stored.end);
+        let (offset, kind) = match pick {
+            Pick::Id(id) => (self.stored.ids().exact(id), Kind::NotFound),
+            Pick::FromEarliest(passed) => (start.checked_add(passed), Kind::Invalid),
+            Pick::FromLatest(passed) => (end.checked_sub(passed.saturating_add(1)), Kind::Invalid),
+            Pick::Unacked(name, passed) => {
+                let cursor = self.live_cursor(self.subscription(&name)?);
+                ((passed < cursor.backlog(end)).then(|| cursor.after_unacked(passed + 1, end) - 1), Kind::NotFound)
+            }
+        };
+        let offset = offset.filter(|offset| (start..end).contains(offset)).ok_or_else(|| {
+            kind.because(format!("Message not found: the topic holds {} entries; ask for one of them", end - start))
+        })?;
+        Ok((self.stored.ids().of(offset), self.entry(offset).await?))
+    }
+
+    /// The subscription's cursor, less what only the compacted log still has.
+    pub(super) fn live_cursor<'a>(&self, sub: &'a Sub) -> Cow<'a, Cursor> {
+        let mut cursor = Cow::Borrowed(sub.machine.cursor());
+        if cursor.floor() < self.start {
+            cursor.to_mut().apply(&Ack::Below(self.start));
+        }
+        cursor
+    }
+
+    fn check_persistent(&self) -> Result<(), Error> {
+        if self.is_persistent() {
+            return Ok(());
+        }
+        Err(Kind::NotAllowed.because("this is not allowed on a non-persistent topic, which stores nothing"))
+    }
+
+    fn check_shipped(&self) -> Result<(), Error> {
+        if self.first_unshipped() < self.stored.end {
+            let why = "another region lacks some of the topic's messages; wait for its link, or force a deletion";
+            return Err(Kind::InUse.because(why));
+        }
+        Ok(())
     }
 }

@@ -83,6 +83,8 @@ impl Partition {
             }
         };
         self.compaction.last = Some((now(), result));
+        // Stays loaded for a while, so that whoever asked can still learn of a failure.
+        self.last_used = now();
         self.report_usage(true);
     }
 

@@ -190,7 +190,7 @@ impl Partition {
         }
     }
 
-    fn new_subscription(&mut self, cursor: Cursor, is_durable: bool) -> Result<Sub, Error> {
+    pub(super) fn new_subscription(&mut self, cursor: Cursor, is_durable: bool) -> Result<Sub, Error> {
         if self.subscriptions.len() >= MAX_SUBSCRIPTIONS {
             let why = format!("the topic has {MAX_SUBSCRIPTIONS} subscriptions and readers; delete some");
             return Err(Kind::NotAllowed.because(why));

@@ -17,7 +17,7 @@ use super::Partition;
 use super::reading::{self, READ_BYTES};
 use crate::region::{now, storage_error};
 
-const DEFAULT_MAX_UNACKED: u32 = 50_000;
+pub const DEFAULT_MAX_UNACKED: u32 = 50_000;
 /// An entry that cannot be read is never skipped; it is tried again this often.
 const READ_RETRY: Duration = Duration::from_secs(5);
 

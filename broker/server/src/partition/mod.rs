@@ -20,6 +20,7 @@ mod reading;
 mod registry;
 mod replica;
 mod requests;
+mod stats;
 mod traffic;
 mod upkeep;
 mod volatile;
@@ -28,6 +29,8 @@ use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use admin::{CompactionState, Pick, Position, Skip};
+pub use dispatch::DEFAULT_MAX_UNACKED;
 use futures::future::BoxFuture;
 use futures::stream::{FuturesOrdered, FuturesUnordered};
 use geminga_api::names::Domain;
@@ -45,6 +48,7 @@ pub use op::{ConsumerRequest, Joining, Op, Publish, no_such_consumer};
 pub use place::{LogKind, Place};
 pub use publish::MAX_THROTTLE;
 pub use registry::{Handle, Partitions};
+pub use stats::StatsOptions;
 use tokio::sync::Notify;
 use traffic::Traffic;
 

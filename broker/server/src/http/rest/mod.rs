@@ -1,0 +1,135 @@
+//! Pulsar's REST API, with upstream's paths, bodies and status codes. `docs/rest.md` lists the calls.
+//!
+//! Invariants:
+//! - Every call is a row of one [`Table`], which names the right that it needs and the parameters that it reads.
+//! - A parameter or field is obeyed or refused. Only one that is left at its default may pass unread.
+
+mod body;
+mod call;
+mod clusters;
+mod messages;
+mod namespaces;
+mod partitions;
+mod policies;
+mod policy_forms;
+mod schemas;
+mod stats;
+mod subscriptions;
+mod table;
+mod tenants;
+mod topics;
+
+use std::sync::{Arc, LazyLock};
+
+use axum::body::{Body, Bytes, HttpBody};
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use call::Call;
+use serde::Serialize;
+use table::Table;
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+use super::{Failure, LocalAddress};
+use crate::listen::Door;
+use crate::region::Region;
+
+/// Room for the largest schema, however it is escaped.
+const MAX_BODY_BYTES: usize = 2 << 20;
+/// A body up to this size needs no share of [`BODY_BUDGET_BYTES`], so slow large ones cannot shut it out.
+const SMALL_BODY_BYTES: usize = 16 << 10;
+const BODY_BUDGET_BYTES: usize = 64 << 20;
+
+static TABLE: LazyLock<Table> = LazyLock::new(|| {
+    let mut table = Table::default();
+    let subjects = [
+        clusters::add,
+        tenants::add,
+        namespaces::add,
+        policies::add,
+        topics::add,
+        subscriptions::add,
+        messages::add,
+        stats::add,
+        schemas::add,
+    ];
+    subjects.into_iter().for_each(|add| add(&mut table));
+    table
+});
+
+type Answer = Result<Response, Failure>;
+
+/// The API on one listener.
+pub struct Api {
+    door: Arc<Door>,
+    body_budget: Semaphore,
+}
+
+impl Api {
+    pub fn new(door: Arc<Door>) -> Self {
+        Self { door, body_budget: Semaphore::new(BODY_BUDGET_BYTES) }
+    }
+
+    async fn read(&self, region: &Region, body: Body) -> Result<(Bytes, SemaphorePermit<'_>), Failure> {
+        let too_large =
+            || fail(StatusCode::PAYLOAD_TOO_LARGE, "the body is cut short or over 2 MiB; send a smaller one");
+        let size = body.size_hint().upper().unwrap_or(MAX_BODY_BYTES as u64);
+        if size > MAX_BODY_BYTES as u64 {
+            return Err(too_large());
+        }
+        let share = self.body_budget.try_acquire_many((size as usize).saturating_sub(SMALL_BODY_BYTES) as u32);
+        let share =
+            share.map_err(|_| fail(StatusCode::SERVICE_UNAVAILABLE, "many large requests are under way; try again"))?;
+        match tokio::time::timeout(super::patience(region), axum::body::to_bytes(body, MAX_BODY_BYTES)).await {
+            Ok(read) => Ok((read.map_err(|_| too_large())?, share)),
+            Err(_) => Err(fail(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive; send it again")),
+        }
+    }
+}
+
+pub(super) async fn answer(
+    State(region): State<Arc<Region>>,
+    Extension(api): Extension<Arc<Api>>,
+    Extension(LocalAddress(local)): Extension<LocalAddress>,
+    request: Request,
+) -> Answer {
+    let (head, body) = request.into_parts();
+    let (route, path) = TABLE.find(&head.method, head.uri.path())?;
+    let scope = path.scope()?;
+    tracing::debug!(method = %head.method, route = route.pattern, right = ?route.right, ?scope, "a REST call");
+    let query = route.parameters(head.uri.query().unwrap_or_default())?;
+    let (body, _share) = api.read(&region, body).await?;
+    let host = head.headers.get(header::HOST).and_then(|host| host.to_str().ok()?.parse().ok());
+    (route.handler)(Call { region, door: api.door.clone(), local, host, scope, path, query, body }).await
+}
+
+fn fail(status: StatusCode, reason: impl Into<String>) -> Failure {
+    Failure { status, reason: reason.into() }
+}
+
+fn malformed(reason: impl Into<String>) -> Failure {
+    fail(StatusCode::BAD_REQUEST, reason)
+}
+
+/// Well formed, but against a rule. Pulsar answers that with 412.
+fn invalid(reason: impl Into<String>) -> Failure {
+    fail(StatusCode::PRECONDITION_FAILED, reason)
+}
+
+fn unsupported(reason: impl Into<String>) -> Failure {
+    fail(StatusCode::NOT_IMPLEMENTED, reason)
+}
+
+fn done() -> Answer {
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+fn reply(value: impl Serialize) -> Answer {
+    Ok(Json(value).into_response())
+}
+
+/// A caller's text, short enough to quote in a reason.
+fn quoted(text: &str) -> String {
+    format!("{:?}", text.chars().take(120).collect::<String>())
+}

@@ -1,0 +1,182 @@
+//! Subscriptions: their life, their properties, and moving their cursors.
+
+use std::collections::BTreeSet;
+use std::future::ready;
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use geminga_core::cursor::Cursor;
+use geminga_core::ids::MessageId;
+use geminga_core::{Error, Kind};
+use serde_json::Value;
+
+use super::body::{Fields, Properties, parse};
+use super::table::Right::{Consume, TenantAdmin};
+use super::table::{SUBSCRIPTION, TOPIC};
+use super::{Answer, Call, Failure, Table, done, invalid, partitions, reply, topics};
+use crate::partition::{Partition, Position, Skip};
+
+/// As much as a consumer may bring when it subscribes.
+const MAX_PROPERTY_BYTES: usize = 16 << 10;
+
+pub fn add(table: &mut Table) {
+    let mut topic = table.under(TOPIC);
+    topic.add("GET /subscriptions", Consume, list);
+    topic.add("POST /all_subscription/expireMessages/{seconds}", TenantAdmin, expire_all);
+
+    let mut subscription = table.under(SUBSCRIPTION);
+    subscription.add("PUT", Consume, create).taking(&["replicated"]);
+    subscription.add("DELETE", Consume, delete).taking(&["force"]);
+    subscription.add("GET /properties", Consume, get_properties);
+    subscription.add("PUT /properties", Consume, set_properties);
+    subscription.add("POST /skip_all", Consume, async |call| skip(&call, Skip::All).await);
+    subscription.add("POST /skip/{count}", Consume, skip_some);
+    subscription.add("POST /expireMessages/{seconds}", Consume, expire_by_age);
+    subscription.add("POST /expireMessages", Consume, expire_to_position);
+    subscription.add("POST /resetcursor/{timestamp}", Consume, reset_to_time);
+    subscription.add("POST /resetcursor", Consume, reset_to_position);
+}
+
+async fn list(call: Call) -> Answer {
+    let all = partitions::behind(&call).await?;
+    let names = partitions::each(&call.region, all, |partition| Box::pin(ready(Ok(partition.subscription_names()))));
+    reply(names.await?.into_iter().flatten().collect::<BTreeSet<_>>())
+}
+
+async fn create(call: Call) -> Answer {
+    let (name, is_replicated) = (call.subscription(), call.flag("replicated")?);
+    let (start, properties) = match call.json()? {
+        Value::Null => (Position::at(MessageId::LATEST), Properties::new()),
+        body => {
+            let mut fields = Fields::of(body)?;
+            let properties = properties(fields.require("properties")?)?;
+            (position(&call, fields)?, properties)
+        }
+    };
+    topics::create_on_use(&call).await?;
+    let created = partitions::each(&call.region, partitions::behind(&call).await?, move |partition| {
+        Box::pin(partition.create_subscription(name.clone(), start, properties.clone(), is_replicated))
+    });
+    if !created.await?.contains(&true) {
+        return Err(Kind::AlreadyExists.because("Subscription already exists for topic; reset it to move it").into());
+    }
+    done()
+}
+
+async fn delete(call: Call) -> Answer {
+    let force = call.flag("force")?;
+    if !force {
+        // Checked everywhere first, so that a consumer on one partition does not leave it deleted on the others.
+        wherever(&call, |partition, name| Box::pin(ready(partition.check_deletable(name)))).await?;
+    }
+    wherever(&call, move |partition, name| Box::pin(partition.delete_subscription(name, force, None))).await?;
+    done()
+}
+
+async fn get_properties(call: Call) -> Answer {
+    let found = wherever(&call, |partition, name| Box::pin(ready(partition.subscription_properties(name)))).await?;
+    reply(found.into_iter().flatten().collect::<Properties>())
+}
+
+async fn set_properties(call: Call) -> Answer {
+    let properties = properties(call.json()?)?;
+    wherever(&call, move |partition, name| Box::pin(partition.set_subscription_properties(name, properties.clone())))
+        .await?;
+    done()
+}
+
+async fn skip(call: &Call, what: Skip) -> Answer {
+    wherever(call, move |partition, name| Box::pin(partition.skip(Some(name), what))).await?;
+    done()
+}
+
+async fn skip_some(call: Call) -> Answer {
+    partitions::single(&call).await?;
+    skip(&call, Skip::Entries(call.number("count")?)).await
+}
+
+async fn expire_by_age(call: Call) -> Answer {
+    skip(&call, Skip::OlderThan { seconds: call.number("seconds")? }).await
+}
+
+async fn expire_to_position(call: Call) -> Answer {
+    partitions::single(&call).await?;
+    skip(&call, Skip::Through(position(&call, Fields::of(call.json()?)?)?)).await
+}
+
+async fn expire_all(call: Call) -> Answer {
+    let what = Skip::OlderThan { seconds: call.number("seconds")? };
+    let all = partitions::behind(&call).await?;
+    partitions::each(&call.region, all, move |partition| Box::pin(partition.skip(None, what))).await?;
+    done()
+}
+
+async fn reset_to_time(call: Call) -> Answer {
+    let time = call.number::<i64>("timestamp")?.max(0).unsigned_abs();
+    let reset = wherever(&call, move |partition, name| {
+        Box::pin(async move {
+            let first = partition.first_published_from(time).await?;
+            partition.seek(name, Cursor::at(first)).await
+        })
+    });
+    reset.await?;
+    done()
+}
+
+async fn reset_to_position(call: Call) -> Answer {
+    let position = position(&call, Fields::of(call.json()?)?)?;
+    // Only these two mean the same in every partition.
+    if ![MessageId::EARLIEST, MessageId::LATEST].contains(&position.id) {
+        partitions::single(&call).await?;
+    }
+    let reset = wherever(&call, move |partition, name| {
+        Box::pin(async move {
+            let cursor = partition.cursor_from(position).await?;
+            partition.seek(name, cursor).await
+        })
+    });
+    reset.await?;
+    done()
+}
+
+/// Works on each partition that has the call's subscription, and fails if none has.
+async fn wherever<T: Send + 'static>(
+    call: &Call,
+    work: impl for<'a> Fn(&'a mut Partition, &'a str) -> BoxFuture<'a, Result<T, Error>> + Send + Sync + 'static,
+) -> Result<Vec<T>, Error> {
+    let (name, work) = (call.subscription(), Arc::new(work));
+    let results = partitions::each(&call.region, partitions::behind(call).await?, move |partition| {
+        let (name, work) = (name.clone(), work.clone());
+        Box::pin(async move { partitions::where_subscribed(work(partition, &name).await) })
+    });
+    let found: Vec<T> = results.await?.into_iter().flatten().collect();
+    if found.is_empty() {
+        let why = format!("Subscription not found: {}; list the topic's subscriptions", call.subscription());
+        return Err(Kind::SubscriptionNotFound.because(why));
+    }
+    Ok(found)
+}
+
+fn position(call: &Call, mut fields: Fields) -> Result<Position, Failure> {
+    let id = MessageId { ledger: fields.require("ledgerId")?, entry: fields.require("entryId")? };
+    let batch_index = fields.take::<i64>("batchIndex")?.and_then(|index| u32::try_from(index).ok());
+    let is_excluded = fields.take("excluded")?.max(fields.take("isExcluded")?).unwrap_or(false);
+    let partition = fields.take::<i64>("partitionIndex")?.filter(|index| *index >= 0);
+    // A Java id of a message in a batch brings this along; the stored entry has it too.
+    fields.take::<i64>("batchSize")?;
+    fields.finish()?;
+    match partition.zip(call.topic().partition()) {
+        Some((given, named)) if given != i64::from(named) => {
+            Err(invalid(format!("the message id is from partition {given}, not {named}; name that partition")))
+        }
+        _ => Ok(Position { id, batch_index, is_excluded }),
+    }
+}
+
+fn properties(value: Value) -> Result<Properties, Failure> {
+    let properties: Properties = parse(value, "the subscription's properties")?;
+    if properties.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_PROPERTY_BYTES {
+        return Err(invalid("the subscription's properties are over 16 KiB; shorten them"));
+    }
+    Ok(properties)
+}
