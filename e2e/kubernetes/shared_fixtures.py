@@ -1,4 +1,4 @@
-"""The tests share one installed chart and the two example regions. Each works in a team of its own."""
+"""A pytest plugin for the suites on Kubernetes: one installed chart, the example regions, and a team for each test."""
 
 import os
 import secrets
