@@ -53,12 +53,17 @@ impl Destination {
 
 /// The innermost words of a client error. The library has flattened most of them into text by now.
 fn cause(error: &PulsarError) -> String {
-    let text = error.to_string();
-    match text.split_once(" message=") {
-        Some((_, from_broker)) => from_broker.to_owned(),
-        None => {
-            let layers = ["client error: ", "engine error: ", "io error: ", "other: ", "send: ", "receive: ", "ack: "];
-            layers.iter().fold(text.as_str(), |text, layer| text.strip_prefix(layer).unwrap_or(text)).to_owned()
+    broker_words(error).unwrap_or_else(|| {
+        let text = error.to_string();
+        let layers = ["client error: ", "engine error: ", "io error: ", "other: ", "send: ", "receive: ", "ack: "];
+        match text.ends_with(&u32::from_be_bytes(*b"HTTP").to_string()) {
+            // It took the start of the reply for a frame's length.
+            true => "that port speaks HTTP".to_owned(),
+            false => layers.iter().fold(&*text, |text, layer| text.strip_prefix(layer).unwrap_or(text)).to_owned(),
         }
-    }
+    })
+}
+
+fn broker_words(error: &PulsarError) -> Option<String> {
+    error.to_string().split_once(" message=").map(|(_, words)| words.to_owned())
 }

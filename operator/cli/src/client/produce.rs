@@ -5,9 +5,10 @@ use std::ffi::OsString;
 use anyhow::{anyhow, bail};
 use futures::stream::{self, BoxStream, StreamExt};
 use magnetar::OutgoingMessage;
+use tokio::time::timeout;
 use tokio_util::codec::{AnyDelimiterCodec, AnyDelimiterCodecError, FramedRead};
 
-use super::{Destination, IN_FLIGHT, REQUEST_TIMEOUT, cause};
+use super::{CONNECT_TIMEOUT, Destination, IN_FLIGHT, REQUEST_TIMEOUT, broker_words, cause};
 use crate::{counted, print};
 
 /// The most that a broker takes by default.
@@ -28,8 +29,8 @@ pub struct Args {
 pub async fn run(Args { destination, messages, key }: Args) -> anyhow::Result<()> {
     let topic = &destination.topic;
     let client = destination.connect().await?;
-    let producer = client.partitioned_producer(topic.to_string()).send_timeout(REQUEST_TIMEOUT).create().await;
-    let producer = producer.map_err(|error| anyhow!("cannot produce to {topic}: {}", cause(&error)))?;
+    let attach = || client.partitioned_producer(topic.to_string()).send_timeout(REQUEST_TIMEOUT).create();
+    let producer = attach().await.map_err(|error| anyhow!("cannot produce to {topic}: {}", cause(&error)))?;
 
     let send = async |payload: anyhow::Result<Vec<u8>>| {
         let mut message = OutgoingMessage::with_payload(payload?);
@@ -40,6 +41,9 @@ pub async fn run(Args { destination, messages, key }: Args) -> anyhow::Result<()
     let mut stored = 0;
     while let Some(receipt) = receipts.next().await {
         if let Err(error) = receipt {
+            // A broker ends a producer without a reason, and gives the reason, such as a quota, to the next.
+            let refusal = timeout(CONNECT_TIMEOUT, attach()).await.ok().and_then(Result::err);
+            let error = refusal.as_ref().and_then(broker_words).unwrap_or_else(|| error.to_string());
             bail!("message {} was not confirmed, and later ones may be missing: {error}", stored + 1);
         }
         stored += 1;

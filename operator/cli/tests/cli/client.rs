@@ -50,7 +50,8 @@ async fn other_clients_see_the_key_and_have_their_batches_read() {
 
 #[tokio::test]
 async fn a_refusal_is_shown_in_the_brokers_words() {
-    let (_broker, url) = standalone().await;
+    let (broker, url) = standalone().await;
+    geminga(&["produce", &format!("--url=pulsar://{}", broker.http_address), "a"]).await.failure(&["speaks HTTP"]);
     geminga(&["produce", &url, "no/such/topic", "x"]).await.failure(&["cannot produce to", "no/such"]);
     geminga(&["consume", &url, "no/such/topic"]).await.failure(&["cannot consume from", "no/such"]);
     geminga_with_input(&["produce", &url, "a"], vec![b'x'; 6 << 20]).await.failure(&["message 1", "longer than 5 MiB"]);

@@ -9,7 +9,7 @@ use geminga_testkit::eventually;
 use rustix::process::Signal;
 use serde_json::json;
 
-use crate::command::{finish, geminga, manifest};
+use crate::command::{finish, geminga, geminga_with_input, manifest};
 use crate::site::{CREATED, Site, sorted_messages};
 
 #[tokio::test]
@@ -51,6 +51,18 @@ async fn a_removed_topic_is_an_orphan_and_comes_back_with_its_messages() {
     site.printed("Topic team-pay/kept: Ready").await;
     eventually("no orphan", async || orphans().await.is_null()).await;
     assert_eq!(sorted_messages(&site.url(1), "payments/orders/kept", 1).await, ["precious"]);
+}
+
+#[tokio::test]
+async fn a_quota_that_fills_during_produce_is_named_there_and_in_status() {
+    let mut site = Site::new();
+    site.edit("2-tenant.yaml", "storage: 5Gi", "storage: 1Mi");
+    site.start().await;
+    let lines = ("x".repeat(10_000) + "\n").repeat(2000);
+    let ended = geminga_with_input(&["produce", &site.url(1), CREATED], lines).await;
+    ended.failure(&["was not confirmed", "storage quota"]);
+    let table = async || geminga(&["status", "--data", &site.data()]).await.success();
+    eventually("the quota in status", async || table().await.contains("storage quota")).await;
 }
 
 #[tokio::test]
