@@ -6,4 +6,5 @@ mod client;
 mod command;
 mod site;
 mod status;
+mod two_regions;
 mod up;

@@ -115,6 +115,18 @@ impl Site {
         within("`up` to end", up.wait()).await.unwrap()
     }
 
+    /// Kills the child of `up` that serves this BrokerCluster.
+    pub async fn kill_broker(&self, cluster: &str) {
+        let listing = Command::new("ps").args(["-A", "-ww", "-o", "ppid=,pid=,args="]).output().await.unwrap();
+        let parent = self.up.as_ref().unwrap().id().unwrap().to_string();
+        let listing = String::from_utf8_lossy(&listing.stdout);
+        let child = listing.lines().filter(|line| line.contains(&format!("/{cluster}/data"))).find_map(|line| {
+            let mut words = line.split_whitespace();
+            (words.next()? == parent).then(|| words.next()?.parse().ok())?
+        });
+        kill_process(pid(child.expect("the broker runs")), Signal::KILL).unwrap();
+    }
+
     pub fn url(&self, region_id: u16) -> String {
         format!("--url=pulsar://127.0.0.1:{}", self.port + 10 * (region_id - 1))
     }
