@@ -42,7 +42,8 @@ impl Process {
         command.arg(format!("--{STOP_WITH_STDIN}"));
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         if std::env::var_os("RUST_LOG").is_none() {
-            command.env("RUST_LOG", "warn");
+            // Links are down for a moment at every start, and status reports the outages that last.
+            command.env("RUST_LOG", "warn,geminga_server::links::sender=error");
         }
         // Its own process group keeps Ctrl-C from reaching it before `up` knows not to restart it.
         let spawned = command.process_group(0).kill_on_drop(true).spawn();

@@ -13,6 +13,7 @@ const SHIPPED: &str = "payments/orders/shipped";
 async fn the_suggested_commands_publish_in_one_region_and_receive_in_the_other() {
     let site = Site::running().await;
     let output = site.output();
+    assert!(output.starts_with("KIND"), "nothing alarming comes before the table:\n{output}");
     let suggested = output.lines().filter_map(|line| line.trim().strip_prefix(BINARY));
     let [produce, consume, status] =
         &suggested.map(|line| line.split_whitespace().collect()).collect::<Vec<Vec<_>>>()[..]
