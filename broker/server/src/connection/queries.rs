@@ -190,10 +190,9 @@ async fn topic_names(region: &Region, ask: &pb::CommandGetTopicsOfNamespace) -> 
 
 async fn find_schema(region: &Arc<Region>, ask: &pb::CommandGetSchema) -> Result<(pb::Schema, Bytes), Error> {
     let name: TopicName = ask.topic.parse()?;
-    let found = region.schemas(&name).await?.into_iter().rfind(|record| match ask.schema_version() {
-        [] => !record.is_deleted,
-        version => version == record.version.to_be_bytes(),
-    });
+    let (mut kept, version) = (region.schemas(&name).await?, ask.schema_version());
+    kept.retain(|record| !record.is_deleted);
+    let found = kept.into_iter().rfind(|record| version.is_empty() || version == record.version.to_be_bytes());
     let record = found.ok_or_else(|| Kind::NotFound.because(format!("Topic not found or no-schema {name}")))?;
     Ok((record.schema.to_wire(name.base()), version_bytes(Some(record.version))))
 }

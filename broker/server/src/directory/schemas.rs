@@ -27,7 +27,7 @@ pub struct SchemaRecord {
     pub version: u64,
     pub schema: Schema,
     pub time: Millis,
-    /// It no longer binds new schemas, but messages written with it can still be decoded.
+    /// As in Pulsar, it is neither served nor binding. It stays so that its version is never given to another.
     pub is_deleted: bool,
 }
 
@@ -78,7 +78,7 @@ impl Region {
         self.register(name, schema, source).await
     }
 
-    /// Gives the last version that it deleted. Unless they are `erased`, messages written with them stay readable.
+    /// Gives the last version that it deleted. Unless they are `erased`, their numbers are not used again.
     pub async fn delete_schemas(self: &Arc<Self>, name: &TopicName, erased: bool) -> Result<Option<u64>, Error> {
         let settings = self.settings(name).await?;
         if erased && !settings.peers.is_empty() {
