@@ -19,6 +19,8 @@ TEST_SECONDS = 300
 # Beyond the test's own limit, which prints the stacks.
 SANDBOX_SECONDS = TEST_SECONDS + 90
 SHOWN_LINES = 40
+RACY_RERUNS = 2
+BROKER_FAILED = "brought the broker down"
 
 
 @dataclass(frozen=True)
@@ -54,18 +56,26 @@ def read_quick() -> list[str]:
     return re.sub(r"#.*", "", (HERE / "quick.txt").read_text(encoding="utf-8")).split()
 
 
-def list_mistakes(written: set[str], compiled: list[str], excepted: list[str], quick: list[str]) -> list[str]:
+def read_racy() -> dict[str, str]:
+    return tomllib.loads((HERE / "racy.toml").read_text(encoding="utf-8"))
+
+
+def list_mistakes(written: set[str], compiled: list[str]) -> list[str]:
+    excepted, quick = [test for test, _ in read_exceptions()], read_quick()
     checks = {
         "exceptions.toml names {}, which the suite does not have": set(excepted) - written,
         "exceptions.toml names {} twice": {test for test, count in Counter(excepted).items() if count > 1},
         "{} is not compiled, and exceptions.toml does not say why": written - set(compiled) - set(excepted),
         "quick.txt names {}, which the suite does not have": set(quick) - written,
         "quick.txt names {}, which is an exception": set(quick) & set(excepted),
+        "racy.toml names {}, which the suite does not have": set(read_racy()) - written,
     }
     return [message.format(test) for message, tests in checks.items() for test in sorted(tests)]
 
 
 def judge(test: str, status: int, output: str) -> str | None:
+    if "sandbox: the broker" in output:
+        return BROKER_FAILED
     if status != 0:
         return "timed out" if "panic: test timed out" in output else "failed"
     if skipped := re.search(r"--- SKIP: (\S+)", output):
@@ -75,6 +85,7 @@ def judge(test: str, status: int, output: str) -> str | None:
 
 def run_test(test: str, suite: Path, logs: Path) -> Outcome:
     folder = logs / test
+    shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     command = [str(HERE / "sandbox"), str(folder), str(suite / "pulsar.test"), "-test.v"]
     command += [f"-test.run=^{test}$", f"-test.timeout={TEST_SECONDS}s"]
@@ -116,6 +127,16 @@ def run_tests(tests: list[str], suite: Path, logs: Path, jobs: int) -> list[Outc
     return outcomes
 
 
+def rerun_if_racy(outcome: Outcome, suite: Path, logs: Path) -> Outcome:
+    reason = read_racy().get(outcome.test)
+    for _ in range(RACY_RERUNS if reason else 0):
+        if outcome.problem in (None, BROKER_FAILED):
+            break
+        print(f"{'again':8} {outcome.test}: {reason}")
+        [outcome] = run_tests([outcome.test], suite, logs, jobs=1)
+    return outcome
+
+
 def show_failure(outcome: Outcome, logs: Path) -> None:
     lines = (logs / outcome.test / "test.log").read_text(encoding="utf-8", errors="replace").splitlines()
     telling = [line[:200] for line in lines if not re.search(r"level=(info|debug)", line)]
@@ -150,12 +171,11 @@ def check_sandbox(logs: Path) -> None:
 def main() -> None:
     arguments = parse_arguments()
     written, compiled = written_tests(arguments.suite), compiled_tests(arguments.suite)
-    exceptions, quick = read_exceptions(), read_quick()
-    if mistakes := list_mistakes(written, compiled, [test for test, _ in exceptions], quick):
+    if mistakes := list_mistakes(written, compiled):
         sys.exit("\n".join(mistakes))
 
-    chosen = {test for test in (quick if arguments.quick else written) if arguments.pattern.search(test)}
-    excused = {test: excuse for test, excuse in exceptions if test in chosen}
+    chosen = {test for test in (read_quick() if arguments.quick else written) if arguments.pattern.search(test)}
+    excused = {test: excuse for test, excuse in read_exceptions() if test in chosen}
     for test, excuse in excused.items():
         print(f"{'excepted':8} {test}: {excuse.reason}")
     tests = [test for test in compiled if test in chosen and test not in excused]
@@ -166,7 +186,9 @@ def main() -> None:
     check_sandbox(arguments.logs)
     logs = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=arguments.logs))
     started = time.monotonic()
-    failures = [outcome for outcome in run_tests(tests, arguments.suite, logs, arguments.jobs) if outcome.problem]
+    outcomes = run_tests(tests, arguments.suite, logs, arguments.jobs)
+    doubtful = [rerun_if_racy(outcome, arguments.suite, logs) for outcome in outcomes if outcome.problem]
+    failures = [outcome for outcome in doubtful if outcome.problem]
     for failure in failures:
         show_failure(failure, logs)
 
@@ -176,6 +198,8 @@ def main() -> None:
     )
     for kind, count in Counter(excuse.kind for excuse in excused.values()).items():
         print(f"{count:5} excepted for {kind}")
+    if lucky := [outcome.test for outcome in doubtful if not outcome.problem]:
+        print("Passed only when run again: " + " ".join(sorted(lucky)))
     if failures:
         sys.exit("Failed: " + " ".join(sorted(failure.test for failure in failures)))
     logs.rmdir()
