@@ -135,6 +135,13 @@ impl Account {
     pub fn blocked(&self) -> Option<Error> {
         let books = self.books();
         let quota = books.quota.storage_bytes.filter(|_| books.room() == 0)?;
+        if books.unshipped_bytes > quota {
+            return Some(Kind::QuotaReject.because(format!(
+                "tenant {} holds twice its storage quota of {quota} bytes, mostly for another region; mend the link, \
+                 take that region out of its namespaces, or raise quotaPerRegion.storage",
+                self.tenant
+            )));
+        }
         Some(Kind::QuotaReject.because(format!(
             "tenant {} has used its storage quota of {quota} bytes; consume its backlog, shorten its retention, \
              or raise quotaPerRegion.storage",

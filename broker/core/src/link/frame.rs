@@ -88,6 +88,10 @@ pub struct Open {
     /// 0 is a plain topic.
     #[prost(uint32, tag = "3")]
     pub partitions: u32,
+    /// Those that its manifest declares. A topic that the link creates starts with them, since retention would not
+    /// wait for the manifest to reach the receiver.
+    #[prost(string, repeated, tag = "4")]
+    pub subscriptions: Vec<String>,
 }
 
 /// What the receiver holds durably.

@@ -190,3 +190,9 @@ pub fn fit(open: &Open, shape: Option<Shape>, sender: &str, here: &str) -> Resul
     }
     Ok(if shape.partitions < open.partitions { Fitting::Grow } else { Fitting::Nothing })
 }
+
+#[cfg(test)]
+mod tests;
+
+#[cfg(test)]
+mod simulation;

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use geminga_api::names::TopicName;
+use geminga_api::names::{TopicName, check_subscription};
 use geminga_core::link::frame::Open;
 use geminga_core::link::{Fitting, Shape, fit};
 use geminga_core::{Error, Kind};
@@ -18,7 +18,13 @@ impl Region {
     /// Makes the topic fit to take `sender`'s entries for the partition `name`.
     pub async fn ready_replica(self: &Arc<Self>, name: &TopicName, open: &Open, sender: &str) -> Result<(), Error> {
         self.check_sender(name, sender)?;
-        let fresh = TopicRecord { partitions: open.partitions, incarnation: open.incarnation, ..Default::default() };
+        open.subscriptions.iter().try_for_each(|subscription| check_subscription(subscription))?;
+        let fresh = TopicRecord {
+            partitions: open.partitions,
+            incarnation: open.incarnation,
+            inherited_subscriptions: open.subscriptions.iter().cloned().collect(),
+            ..TopicRecord::default()
+        };
         if !fresh.has(name) || open.incarnation == u32::MAX {
             return Err(Kind::Invalid.because("the sender's topic has no such partition; run the same Geminga in both"));
         }

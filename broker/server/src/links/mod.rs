@@ -123,3 +123,6 @@ fn hello(region: &Region, record: &RegionRecord) -> Hello {
         store: record.store_id,
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -2,7 +2,6 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use geminga_api::spec::Peer;
@@ -35,8 +34,7 @@ pub struct Session {
     pub outbox: Outbox,
     pub window: Arc<Semaphore>,
     pub reads: Semaphore,
-    /// How many channels are open.
-    pub shippers: AtomicUsize,
+    /// By open channel.
     answers: Mutex<HashMap<u64, mpsc::Sender<Frame>>>,
 }
 
@@ -148,7 +146,6 @@ async fn serve(region: &Arc<Region>, link: &Arc<Link>, terms: Terms, reader: Rea
         outbox,
         window: Arc::new(Semaphore::new(WINDOW_BYTES)),
         reads: Semaphore::new(CONCURRENT_READS),
-        shippers: AtomicUsize::new(0),
         answers: Mutex::default(),
     });
     let (terms, mut shippers) = (&session.terms, JoinSet::new());
@@ -192,7 +189,6 @@ impl Session {
                 self.answers.lock().insert(channel, answer);
                 shippers.spawn(shipper::run(self.clone(), channel, place, owed, answers));
             }
-            self.shippers.store(shippers.len(), std::sync::atomic::Ordering::Relaxed);
             let due = resting.front().map(|(due, _)| *due);
             tokio::select! {
                 () = self.link.queued.notified() => {}
@@ -213,6 +209,6 @@ impl Session {
 
     /// Whether a partition waits for a channel.
     pub fn is_crowded(&self) -> bool {
-        self.shippers.load(std::sync::atomic::Ordering::Relaxed) >= MAX_CHANNELS && self.link.has_queue()
+        self.answers.lock().len() >= MAX_CHANNELS && self.link.has_queue()
     }
 }

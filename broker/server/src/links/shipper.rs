@@ -15,7 +15,7 @@ use geminga_core::link::Sifter;
 use geminga_core::link::frame::{Frame, MAX_TRANSFERS, Open, Transfer};
 use geminga_stores::{Log, ReadLimit};
 use tokio::sync::{OwnedSemaphorePermit, mpsc, watch};
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::sender::Session;
 use crate::directory::records;
@@ -24,7 +24,9 @@ use crate::region::storage_error;
 
 const PAGE: ReadLimit = ReadLimit { records: 4096, bytes: 1 << 20 };
 /// How long a channel stays open with nothing to send. Opening one costs a round trip.
-const LINGER: Duration = Duration::from_secs(2);
+const LINGER: Duration = Duration::from_secs(10);
+/// How often such a channel checks whether another partition needs it.
+const GLANCE: Duration = Duration::from_millis(250);
 /// How long an answer may take before the topic is listed as stuck.
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -96,8 +98,10 @@ impl Shipper<'_> {
         if settings.record.incarnation != incarnation || !settings.peers.contains(&terms.peer.name) {
             return Err(Stop::Outdated);
         }
-        let partitions = settings.record.partitions;
-        self.say(Frame::Open(Open { topic: name.to_string(), incarnation, partitions })).await;
+        let (topic, partitions) = (name.to_string(), settings.record.partitions);
+        let subscriptions =
+            settings.record.declared().into_iter().flat_map(|spec| spec.subscriptions.clone()).collect();
+        self.say(Frame::Open(Open { topic, incarnation, partitions, subscriptions })).await;
         let Frame::Opened(opened) = self.answer(&mut answers).await? else { return Err(self.out_of_turn()) };
 
         let (partition, route) = (region.partition(&name), terms.outward());
@@ -110,18 +114,20 @@ impl Shipper<'_> {
         let (flights, landing) = mpsc::channel(MAX_TRANSFERS - 1);
         let sifter = Sifter::new(route, &terms.peer.name, opened.places);
         let source = Source { log, owed, sifter, schemas: opened.schemas, flights };
-        tokio::try_join!(self.send(source), self.confirm(&partition, partitions, landing, answers)).map(drop)
+        tokio::try_join!(self.send(source), self.confirm(&partition, landing, answers)).map(drop)
     }
 
     async fn send(&self, mut source: Source) -> Result<(), Stop> {
         self.send_schemas(&mut source).await?;
-        let mut next = 0;
+        let (mut next, mut last_sent) = (0, Instant::now());
         loop {
             let unsent = |owed: &Range<u64>| owed.start.max(next)..owed.end;
-            let waited = timeout(LINGER, source.owed.wait_for(|owed| !unsent(owed).is_empty())).await;
-            let Ok(Ok(offsets)) = waited.map(|owed| owed.map(|owed| unsent(&owed))) else { return Ok(()) };
-            next = self.send_page(&mut source, offsets).await?;
-            if self.session.is_crowded() {
+            let waited = timeout(GLANCE, source.owed.wait_for(|owed| !unsent(owed).is_empty())).await;
+            if let Ok(offsets) = waited.map(|owed| owed.map(|owed| unsent(&owed))) {
+                next = self.send_page(&mut source, offsets.map_err(|_| Stop::Outdated)?).await?;
+                last_sent = Instant::now();
+            }
+            if last_sent.elapsed() >= LINGER || self.session.is_crowded() {
                 return Ok(());
             }
         }
@@ -182,7 +188,6 @@ impl Shipper<'_> {
     async fn confirm(
         &self,
         partition: &Handle,
-        partitions: u32,
         mut flights: mpsc::Receiver<Flight>,
         mut answers: mpsc::Receiver<Frame>,
     ) -> Result<(), Stop> {
@@ -195,9 +200,8 @@ impl Shipper<'_> {
             let Some((end, place)) = reaches else { continue };
             self.session.link.set_moving(self.place);
             let (peer, shipped) = (terms.peer.id, Shipped { store: terms.peer_store, end, place, is_forked: false });
-            let noted = partition.ask(move |partition| Ok(partition.note_shipped(incarnation, peer, shipped))).await;
-            // A topic that has grown is opened again, so that the peer's grows too.
-            if noted != Ok(Some(partitions)) {
+            if partition.ask(move |partition| Ok(partition.note_shipped(incarnation, peer, shipped))).await != Ok(true)
+            {
                 return Err(Stop::Outdated);
             }
         }

@@ -82,14 +82,14 @@ impl Partition {
         Ok(self.logs.entries.clone())
     }
 
-    /// Gives the topic's number of partitions, or `None` if the shipper is out of date.
-    pub fn note_shipped(&mut self, incarnation: u32, peer: u8, confirmed: Shipped) -> Option<u32> {
-        self.check_incarnation(incarnation).ok()?;
-        let shipped = self.flags.shipped.get_mut(&peer.into()).filter(|known| known.store == confirmed.store)?;
+    /// Says whether the confirmation still counts. If not, its shipper is out of date.
+    pub fn note_shipped(&mut self, incarnation: u32, peer: u8, confirmed: Shipped) -> bool {
+        let is_current = |known: &&mut Shipped| known.store == confirmed.store && incarnation == self.place.incarnation;
+        let Some(shipped) = self.flags.shipped.get_mut(&peer.into()).filter(is_current) else { return false };
         (shipped.end, shipped.place) = (shipped.end.max(confirmed.end), confirmed.place);
         self.journal.is_dirty = true;
         self.offer(&[]);
-        Some(self.settings.record.partitions)
+        true
     }
 
     pub fn stored_places(&self) -> BTreeMap<u64, u64> {
@@ -118,6 +118,7 @@ impl Partition {
             return Err(storage_error(geminga_stores::Error::Full));
         }
         let now = now();
+        self.last_used = now;
         for Carried { origin, place, message, .. } in fresh {
             // Consumers here would drop their connection at a larger one, each time that it was delivered.
             if message.len() > self.region.config.max_message_bytes as usize + FRAME_ALLOWANCE {

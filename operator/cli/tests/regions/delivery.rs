@@ -156,6 +156,29 @@ async fn unshipped_messages_outlast_zero_retention_a_quota_and_a_restart_and_hol
 }
 
 #[tokio::test]
+async fn at_twice_the_quota_producers_are_refused_and_told_of_the_link_and_nothing_is_dropped() {
+    let [eu, us] = replicated().await;
+    let quota = Quota { storage_bytes: Some(100_000), ..Quota::default() };
+    eu.control().tenant("pay", TenantSpec { quota, ..TenantSpec::default() }).await;
+    eu.path_to("us").cut();
+    let (producer, mut stored) = (eu.producer(TOPIC).await, Vec::new());
+    for body in (0..100).map(|number| format!("{number:10000}")) {
+        if producer.send(&body).await.is_err() {
+            break;
+        }
+        stored.push(body);
+    }
+    assert!((19..=21).contains(&stored.len()), "{} were stored", stored.len());
+    let refusal = eu.broker.client().await.producer_with(TOPIC, |_| {}).await.unwrap_err();
+    assert!(refusal.message().contains("mend the link"), "{refusal:?}");
+
+    eu.path_to("us").heal();
+    assert_eq!(us.read(TOPIC, stored.len()).await, stored);
+    let client = eu.broker.client().await;
+    eventually("producers to be let in again", async || client.producer_with(TOPIC, |_| {}).await.is_ok()).await;
+}
+
+#[tokio::test]
 async fn copies_count_against_a_quota_but_neither_it_nor_a_rate_limit_stops_them() {
     let [eu, us] = replicated().await;
     let publish = Rate { messages_per_second: Some(1), ..Rate::default() };

@@ -36,6 +36,23 @@ async fn a_wiped_region_refills_a_topic_that_nobody_is_using() {
 }
 
 #[tokio::test]
+async fn a_refilled_region_passes_on_what_only_one_of_its_peers_had() {
+    let [mut eu, us, asia] = replicated().await;
+    eu.publish(TOPIC, 0..10).await;
+    eu.await_shipped("asia").await;
+    eu.path_to("asia").cut();
+    eu.publish(TOPIC, 10..20).await;
+    eu.await_shipped("us").await;
+
+    eu.wipe().await;
+    eu.path_to("asia").heal();
+    eu.control().namespace(NAMESPACE, active_active(&["eu", "us", "asia"])).await;
+    for region in [&eu, &asia, &us] {
+        assert_eq!(region.read(TOPIC, 20).await, numbered("eu", 0..20), "in {}", region.name);
+    }
+}
+
+#[tokio::test]
 async fn a_wiped_region_does_not_reuse_the_schema_versions_that_it_has_forgotten() {
     let [eu, mut us] = replicated().await;
     typed_producer(&us, "price").await.send_all(["price"]).await;

@@ -1,8 +1,8 @@
 //! What a link does to the peer's topics and schemas.
 
 use geminga_api::control::Outcome;
-use geminga_api::policies::{AutoCreate, Policies};
-use geminga_api::spec::{NamespaceSpec, TopicSpec};
+use geminga_api::policies::{AutoCreate, Policies, Retention};
+use geminga_api::spec::{NamespaceSpec, TenantSpec, TopicSpec};
 use geminga_testkit::{Producer, SubType, pb};
 
 use crate::fixture::{NAMESPACE, Region, TOPIC, active_active, numbered, replicated};
@@ -51,6 +51,27 @@ async fn a_topic_that_is_plain_in_one_region_and_partitioned_in_the_other_is_stu
     us.await_stuck("eu", TOPIC, "plain in eu and partitioned in us").await;
     assert_eq!(eu.read(TOPIC, 3).await, numbered("eu", 0..3));
     assert_eq!(us.read(&first, 3).await, numbered("us", 0..3));
+}
+
+#[tokio::test]
+async fn a_declared_subscription_misses_nothing_that_reached_the_peer_before_the_manifest() {
+    let [eu, us] = replicated().await;
+    let retention = Some(Retention { max_age_seconds: Some(0), max_bytes: Some(0) });
+    let policies = Policies { retention, ..Policies::default() };
+    us.control().namespace(NAMESPACE, NamespaceSpec { policies, ..active_active(&["eu", "us"]) }).await;
+    let spec = TopicSpec { subscriptions: ["billing".to_owned()].into(), ..TopicSpec::default() };
+    eu.control().topic(TOPIC, spec.clone()).await;
+    eu.publish(TOPIC, 0..5).await;
+    tokio::join!(eu.await_shipped("us"), us.await_shipped("eu"));
+    // A change to the tenant applies retention at once.
+    us.control()
+        .tenant("pay", TenantSpec { regions: ["eu", "us"].map(String::from).into(), ..Default::default() })
+        .await;
+
+    us.control().topic(TOPIC, spec).await;
+    let mut billing = us.broker.client().await.subscribe(TOPIC, "billing", SubType::Shared).await;
+    billing.flow(10);
+    assert_eq!(billing.receive_texts(5).await, numbered("eu", 0..5));
 }
 
 /// A record with one field.
