@@ -44,6 +44,9 @@ pub struct Flags {
     /// The highest generation that any subscription here has had, so that a re-created one is above its forerunner.
     #[prost(uint64, tag = "4")]
     pub generation: u64,
+    /// An administrator has erased the entries below this offset.
+    #[prost(uint64, tag = "5")]
+    pub erased_below: u64,
 }
 
 /// How far a peer has confirmed this log.

@@ -100,13 +100,20 @@ impl Partition {
                 Compacted { horizon: end, horizon_bytes: self.stored.bytes, log_start, ..Compacted::default() };
         }
         self.delays.trim(end);
+        self.flags.erased_below = end;
         self.checkpoint().await?;
-        let trimmed = self.logs.entries.trim(end).await.map_err(storage_error);
-        self.fatal(trimmed)?;
-        self.start = end;
-        // A trim alone may be undone by a crash; the write after it is what syncs it.
-        self.save_flags().await?;
+        self.drop_erased().await?;
         self.upkeep().await
+    }
+
+    /// A crash may undo a trim, so this is repeated at each load.
+    pub(super) async fn drop_erased(&mut self) -> Result<(), Error> {
+        if self.start < self.flags.erased_below {
+            let trimmed = self.logs.entries.trim(self.flags.erased_below).await.map_err(storage_error);
+            self.fatal(trimmed)?;
+            self.start = self.flags.erased_below;
+        }
+        Ok(())
     }
 
     pub fn compaction_state(&self) -> CompactionState {
@@ -269,7 +276,7 @@ impl Partition {
     }
 
     fn check_shipped(&self) -> Result<(), Error> {
-        if self.first_unshipped() < self.stored.end {
+        if self.has_unshipped() {
             let why = "another region lacks some of the topic's messages; wait for its link, or force a deletion";
             return Err(Kind::InUse.because(why));
         }

@@ -161,6 +161,7 @@ impl Partition {
             self.note_stored(&Entry::decode(record)?, now);
         }
         self.appended = self.stored.clone();
+        self.drop_erased().await?;
         // The log may have been trimmed behind acks or expiry that a crash then lost.
         let gone = Ack::Below(self.earliest());
         self.subscriptions.values_mut().for_each(|sub| _ = sub.machine.ack(&gone, now));

@@ -11,13 +11,12 @@ use geminga_api::names::{Domain, NamespaceName, TopicName};
 use serde_json::Value;
 
 use super::table::{Captures, Scope};
-use super::{Failure, malformed, quoted};
-use crate::listen::Door;
+use super::{Api, Failure, malformed, quoted};
 use crate::region::Region;
 
 pub struct Call {
     pub region: Arc<Region>,
-    pub door: Arc<Door>,
+    pub api: Arc<Api>,
     pub local: SocketAddr,
     /// The `Host` header.
     pub host: Option<Authority>,

@@ -45,9 +45,8 @@ pub fn add(table: &mut Table) {
 
 /// This region, and the others in its Federation.
 pub fn known(region: &Region) -> BTreeSet<String> {
-    let federation = region.directory.region().borrow().federation.clone();
-    let peers = federation.into_iter().flat_map(|federation| federation.peers).map(|peer| peer.name);
-    peers.chain([region.config.region.clone()]).collect()
+    let record = region.directory.region();
+    record.borrow().peers().iter().map(|peer| &peer.name).chain([&region.config.region]).cloned().collect()
 }
 
 /// The first of `names` that is no region's, as a reason.
@@ -59,7 +58,7 @@ pub fn unknown(region: &Region, names: &BTreeSet<String>) -> Option<String> {
 
 async fn look_up(call: Call) -> Answer {
     call.region.directory.namespace(call.namespace())?;
-    let address = match call.parameter("listenerName").filter(|name| *name != call.door.config.name) {
+    let address = match call.parameter("listenerName").filter(|name| *name != call.api.door.config.name) {
         None => address(&call),
         Some(name) => {
             let listener = call.region.config.listeners.iter().find(|listener| listener.name == name);
@@ -119,9 +118,9 @@ fn is_here(call: &Call) -> Result<bool, Failure> {
 
 /// Of the listener that the call came in on, whose configured ports may be 0.
 fn address(call: &Call) -> Advertised {
-    let (port, http_port) = (call.door.addresses.pulsar.port(), call.door.addresses.http.port());
+    let (port, http_port) = (call.api.door.addresses.pulsar.port(), call.api.door.addresses.http.port());
     let http_port = call.host.as_ref().and_then(|host| host.port_u16()).unwrap_or(http_port);
-    address_of(call, &Listener { port, http_port, ..call.door.config.clone() })
+    address_of(call, &Listener { port, http_port, ..call.api.door.config.clone() })
 }
 
 /// With nothing advertised, clients stay on the host that they dialled.

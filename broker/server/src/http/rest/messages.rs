@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::fmt::Write as _;
 
-use axum::body::Body;
+use axum::body::{Body, Bytes};
 use axum::http::{Extensions, HeaderMap, HeaderName, HeaderValue, Request, header};
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -13,14 +13,13 @@ use geminga_core::wire::{Message, pb};
 use geminga_core::{Kind, batch};
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
-use percent_encoding::{CONTROLS, utf8_percent_encode};
 use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, OwnedSemaphorePermit};
 
 use super::table::Right::Consume;
 use super::table::{SUBSCRIPTION, TOPIC};
-use super::{Answer, Call, Failure, Table, malformed, partitions, quoted, reply};
+use super::{Answer, Api, Call, Failure, Table, malformed, partitions, quoted, reply};
 use crate::partition::Pick;
 
 const PROPERTIES_HEADER: &str = "X-Pulsar-PROPERTY";
@@ -76,17 +75,17 @@ async fn peek(call: Call) -> Answer {
 
 async fn fetch(call: &Call, pick: Pick) -> Answer {
     let partition = partitions::single(call).await?;
-    // Bounds how many bodies are being unpacked at once.
-    let _turn = call.region.reads.acquire().await;
     let (id, entry) = partition.call(move |partition| Box::pin(partition.pick(pick))).await?;
-    let rendered = tokio::task::spawn_blocking(move || render(id, &entry.message)).await;
+    let api = call.api.clone();
+    let rendered = tokio::task::spawn_blocking(move || render(&api, id, &entry.message)).await;
     let mut response = rendered.map_err(|cause| unreadable(id, cause))??;
     response.extensions_mut().extend(header_spelling().await);
     Ok(response)
 }
 
-fn render(id: MessageId, message: &Message) -> Answer {
+fn render(api: &Api, id: MessageId, message: &Message) -> Answer {
     let (metadata, stored) = message.open().map_err(|cause| unreadable(id, cause))?;
+    let share = api.reserve(message.framed().len().max(metadata.uncompressed_size() as usize))?;
     let is_encrypted = !metadata.encryption_keys.is_empty();
     let body = if is_encrypted { stored } else { batch::body(&message.payload()).map_err(|e| unreadable(id, e))? };
     let mut headers = HeaderMap::new();
@@ -94,10 +93,29 @@ fn render(id: MessageId, message: &Message) -> Answer {
     for (name, text) in describe(id, &metadata, body.len()) {
         let Some(text) = text else { continue };
         let name = HeaderName::try_from(format!("x-pulsar-{name}")).expect("the names are fixed");
-        let value = HeaderValue::try_from(utf8_percent_encode(&text, CONTROLS).to_string());
-        headers.insert(name, value.expect("only visible ASCII is left"));
+        headers.insert(
+            name,
+            HeaderValue::from_bytes(without_controls(&text).as_bytes()).expect("no control character is left"),
+        );
     }
-    Ok((headers, body).into_response())
+    Ok((headers, Bytes::from_owner(Unsent { body, _share: share })).into_response())
+}
+
+/// Keeps its share of the budget until the caller has read it.
+struct Unsent {
+    body: Bytes,
+    _share: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Unsent {
+    fn as_ref(&self) -> &[u8] {
+        &self.body
+    }
+}
+
+/// A header cannot hold them, so they are percent-encoded.
+fn without_controls(text: &str) -> String {
+    text.chars().map(|c| if c.is_ascii_control() { format!("%{:02X}", c as u8) } else { c.into() }).collect()
 }
 
 fn describe(id: MessageId, m: &pb::MessageMetadata, body_bytes: usize) -> Vec<(&'static str, Option<String>)> {
@@ -105,7 +123,7 @@ fn describe(id: MessageId, m: &pb::MessageMetadata, body_bytes: usize) -> Vec<(&
         value.map(|value| value.to_string())
     }
     let time = |time: Option<i64>| text(jiff::Timestamp::from_millisecond(time?).ok());
-    let base64 = |bytes: &Option<bytes::Bytes>| bytes.as_ref().map(|bytes| BASE64_STANDARD.encode(bytes));
+    let base64 = |bytes: &Option<Bytes>| bytes.as_ref().map(|bytes| BASE64_STANDARD.encode(bytes));
     vec![
         ("message-id", Some(id.to_string())),
         ("property", Some(properties(&m.properties))),

@@ -29,7 +29,7 @@ use axum::{Extension, Json};
 use call::Call;
 use serde::Serialize;
 use table::Table;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Failure, LocalAddress};
 use crate::listen::Door;
@@ -63,24 +63,29 @@ type Answer = Result<Response, Failure>;
 /// The API on one listener.
 pub struct Api {
     door: Arc<Door>,
-    body_budget: Semaphore,
+    /// Shared by the bodies of requests and the stored messages in replies.
+    body_budget: Arc<Semaphore>,
 }
 
 impl Api {
     pub fn new(door: Arc<Door>) -> Self {
-        Self { door, body_budget: Semaphore::new(BODY_BUDGET_BYTES) }
+        Self { door, body_budget: Arc::new(Semaphore::new(BODY_BUDGET_BYTES)) }
     }
 
-    async fn read(&self, region: &Region, body: Body) -> Result<(Bytes, SemaphorePermit<'_>), Failure> {
+    fn reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit, Failure> {
+        let share = bytes.saturating_sub(SMALL_BODY_BYTES).min(BODY_BUDGET_BYTES) as u32;
+        let busy = |_| fail(StatusCode::SERVICE_UNAVAILABLE, "many large bodies are under way; try again");
+        self.body_budget.clone().try_acquire_many_owned(share).map_err(busy)
+    }
+
+    async fn read(&self, region: &Region, body: Body) -> Result<(Bytes, OwnedSemaphorePermit), Failure> {
         let too_large =
             || fail(StatusCode::PAYLOAD_TOO_LARGE, "the body is cut short or over 2 MiB; send a smaller one");
         let size = body.size_hint().upper().unwrap_or(MAX_BODY_BYTES as u64);
         if size > MAX_BODY_BYTES as u64 {
             return Err(too_large());
         }
-        let share = self.body_budget.try_acquire_many((size as usize).saturating_sub(SMALL_BODY_BYTES) as u32);
-        let share =
-            share.map_err(|_| fail(StatusCode::SERVICE_UNAVAILABLE, "many large requests are under way; try again"))?;
+        let share = self.reserve(size as usize)?;
         match tokio::time::timeout(super::patience(region), axum::body::to_bytes(body, MAX_BODY_BYTES)).await {
             Ok(read) => Ok((read.map_err(|_| too_large())?, share)),
             Err(_) => Err(fail(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive; send it again")),
@@ -101,7 +106,7 @@ pub(super) async fn answer(
     let query = route.parameters(head.uri.query().unwrap_or_default())?;
     let (body, _share) = api.read(&region, body).await?;
     let host = head.headers.get(header::HOST).and_then(|host| host.to_str().ok()?.parse().ok());
-    (route.handler)(Call { region, door: api.door.clone(), local, host, scope, path, query, body }).await
+    (route.handler)(Call { region, api, local, host, scope, path, query, body }).await
 }
 
 fn fail(status: StatusCode, reason: impl Into<String>) -> Failure {

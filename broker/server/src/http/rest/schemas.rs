@@ -25,11 +25,10 @@ pub fn add(table: &mut Table) {
 }
 
 async fn latest(call: Call) -> Answer {
-    let found = stored(&call).await?.into_iter().rfind(|record| !record.is_deleted);
+    let found = stored(&call).await?.pop();
     reply(describe(&found.ok_or_else(|| no_schema(&call))?))
 }
 
-/// A deleted version is still given, because messages that were written with it need it.
 async fn by_version(call: Call) -> Answer {
     let version: u64 = call.number("version")?;
     let found = stored(&call).await?.into_iter().find(|record| record.version == version);
@@ -37,7 +36,7 @@ async fn by_version(call: Call) -> Answer {
 }
 
 async fn all(call: Call) -> Answer {
-    let versions: Vec<_> = stored(&call).await?.iter().filter(|record| !record.is_deleted).map(describe).collect();
+    let versions: Vec<_> = stored(&call).await?.iter().map(describe).collect();
     reply(json!({"getSchemaResponses": versions}))
 }
 
@@ -80,8 +79,11 @@ async fn topic(call: &Call) -> Result<TopicName, Error> {
     Ok(if is_missing && directory.topic(&other).await.is_ok() { other } else { name.clone() })
 }
 
+/// Oldest first, without the deleted ones.
 async fn stored(call: &Call) -> Result<Vec<SchemaRecord>, Error> {
-    call.region.schemas(&topic(call).await?).await
+    let mut records = call.region.schemas(&topic(call).await?).await?;
+    records.retain(|record| !record.is_deleted);
+    Ok(records)
 }
 
 fn offered(call: &Call) -> Result<Schema, Failure> {

@@ -1,11 +1,14 @@
 //! Stats of topics, and their sums over partitions.
 
+use std::sync::Arc;
+
+use geminga_core::{Error, Kind};
 use serde_json::{Map, Value, json};
 
 use super::table::Right::TenantAdmin;
 use super::table::TOPIC;
 use super::{Answer, Call, Failure, Table, partitions, reply, topics};
-use crate::partition::StatsOptions;
+use crate::partition::{Handle, StatsOptions};
 
 /// Backlogs are always precise.
 const OPTIONS: &[&str] = &[
@@ -27,13 +30,17 @@ pub fn add(table: &mut Table) {
 
 async fn stats(call: Call) -> Answer {
     let options = options(&call)?;
-    reply(partitions::single(&call).await?.call(move |partition| Box::pin(partition.stats(options))).await?)
+    let mut stats =
+        plain(&call, "partitioned-stats").await?.call(move |partition| Box::pin(partition.stats(options))).await?;
+    note_links(&call, std::slice::from_mut(&mut stats));
+    reply(stats)
 }
 
 async fn partitioned_stats(call: Call) -> Answer {
     let (options, names) = (options(&call)?, topics::partitions_of(&call).await?);
-    let each =
+    let mut each =
         partitions::each(&call.region, names.clone(), move |partition| Box::pin(partition.stats(options))).await?;
+    note_links(&call, &mut each);
     let mut total = json!({"metadata": {"partitions": names.len()}, "partitions": {}});
     each.iter().for_each(|stats| accumulate("", &mut total, stats));
     let rate = |name: &str| total[name].as_f64().unwrap_or(0.0);
@@ -46,7 +53,9 @@ async fn partitioned_stats(call: Call) -> Answer {
 }
 
 async fn internal_stats(call: Call) -> Answer {
-    reply(partitions::single(&call).await?.call(|partition| Box::pin(partition.internal_stats())).await?)
+    reply(
+        plain(&call, "partitioned-internalStats").await?.call(|partition| Box::pin(partition.internal_stats())).await?,
+    )
 }
 
 async fn partitioned_internal_stats(call: Call) -> Answer {
@@ -54,6 +63,24 @@ async fn partitioned_internal_stats(call: Call) -> Answer {
     let each = partitions::each(&call.region, names.clone(), |partition| Box::pin(partition.internal_stats())).await?;
     let each: Map<_, _> = names.iter().map(ToString::to_string).zip(each).collect();
     reply(json!({"metadata": {"partitions": names.len()}, "partitions": each}))
+}
+
+/// Pulsar answers 404 for a partitioned topic, and tools take that as their cue to make the other call.
+async fn plain(call: &Call, other: &str) -> Result<Arc<Handle>, Error> {
+    partitions::single(call).await.map_err(|error| match error.kind {
+        Kind::NotAllowed => Kind::NotFound.because(format!("{} is a partitioned topic; call {other}", call.topic())),
+        _ => error,
+    })
+}
+
+/// All of a region's topics share its one link to each peer.
+fn note_links(call: &Call, all: &mut [Value]) {
+    let record = call.region.directory.region().borrow().clone();
+    for link in call.region.links.states(&record) {
+        for replicator in all.iter_mut().filter_map(|stats| stats["replication"].get_mut(&link.region)) {
+            replicator["connected"] = link.down.is_none().into();
+        }
+    }
 }
 
 fn options(call: &Call) -> Result<StatsOptions, Failure> {

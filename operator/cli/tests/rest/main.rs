@@ -1,0 +1,12 @@
+//! Pulsar's REST API, against real broker processes.
+
+mod fixture;
+mod messages;
+mod policies;
+mod regions;
+mod requests;
+mod schemas;
+mod stats;
+mod subscriptions;
+mod tenancy;
+mod topics;
