@@ -566,9 +566,7 @@ spec:
                       - message: peer, control and brokers are reserved; choose another name
                         rule: '!(self in [''peer'', ''control'', ''brokers''])'
                     service:
-                      default:
-                        type: ClusterIP
-                      description: The listener's Service.
+                      description: The listener's Service. Unset, it is a ClusterIP one.
                       properties:
                         annotations:
                           additionalProperties:

@@ -199,8 +199,9 @@ pub struct Listener {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(transform = host)]
     pub host: Option<String>,
-    /// The listener's Service.
-    #[serde(default)]
+    /// The listener's Service. Unset, it is a ClusterIP one.
+    // No default in the schema: inside a list, one makes every `kubectl apply` say "configured".
+    #[serde(default, skip_serializing_if = "ServiceOptions::is_default")]
     pub service: ServiceOptions,
     /// Encryption between clients and brokers.
     #[serde(default)]
@@ -248,6 +249,12 @@ pub struct ServiceOptions {
     /// Added to the Service, for example to configure a load balancer.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
+}
+
+impl ServiceOptions {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
