@@ -29,10 +29,17 @@ impl Events {
             uid,
             ..Default::default()
         };
-        if let Err(error) = self.0.publish(event, &reference).await {
+        if let Err(error) = self.0.publish(event, &reference).await
+            && !namespace_is_terminating(&error)
+        {
             tracing::warn!(object = %owner, error = describe(&error), "cannot record an Event");
         }
     }
+}
+
+fn namespace_is_terminating(error: &kube::Error) -> bool {
+    let kube::Error::Api(status) = error else { return false };
+    status.details.iter().flat_map(|details| &details.causes).any(|cause| cause.reason == "NamespaceTerminating")
 }
 
 /// A new reason for `Ready`. Topics come in thousands, so they get one only on entering or leaving `Stalled`.
