@@ -128,7 +128,7 @@ class Cluster:
         commands = [
             ["get", "brokerclusters,federations,tenants,topicnamespaces", "-A", "-o", "wide"],
             ["get", "pods", "-A"],
-            ["logs", "-n", OPERATOR_NAMESPACE, "-l", OPERATOR, "--tail=30"],
+            ["logs", "-n", OPERATOR_NAMESPACE, "-l", OPERATOR, "--tail=15"],
             ["logs", "-n", BROKER_NAMESPACE, "-l", "app.kubernetes.io/component=broker", "--prefix", "--tail=20"],
         ]
         return "\n".join(self.kubectl(*command, "--request-timeout=10s", check=False) for command in commands)

@@ -1,7 +1,9 @@
 """Numbered messages, sent and received with Pulsar's official client."""
 
 import contextlib
+import socket
 import threading
+from urllib.parse import urlsplit
 
 import pulsar
 from cluster import eventually
@@ -9,8 +11,18 @@ from cluster import eventually
 END = "end"
 
 
+def assert_listening(url):
+    address = urlsplit(url)
+    try:
+        socket.create_connection((address.hostname, address.port), timeout=1).close()
+    except OSError as error:
+        raise AssertionError(f"{url}: {error}") from error
+
+
 @contextlib.contextmanager
 def connect(url):
+    # A Service trails its pod by a moment, and the client retries only once it has been connected.
+    eventually(lambda: assert_listening(url))
     client = pulsar.Client(url, operation_timeout_seconds=60, logger=pulsar.ConsoleLogger(pulsar.LoggerLevel.Error))
     try:
         yield client

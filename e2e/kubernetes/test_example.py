@@ -8,8 +8,8 @@ from messages import numbered, receive, send
 
 
 def test_the_example_carries_messages_from_each_region_to_the_other(cluster, regions):
-    kinds = "brokerclusters,federations,tenants,topicnamespaces,topics"
-    cluster.kubectl("wait", kinds, "--all", "-A", "--for=condition=Ready", "--timeout=60s")
+    for namespace in "messaging", "team-pay":
+        cluster.kubectl("wait", "geminga", "--all", "-n", namespace, "--for=condition=Ready", "--timeout=60s")
     topic = "persistent://payments/orders/created"
 
     send(regions["eu"], topic, numbered("eu", 0, 10))
