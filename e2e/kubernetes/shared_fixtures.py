@@ -37,10 +37,11 @@ def pytest_runtest_makereport(item):
 
 def install(cluster):
     """Installs the chart where Kubernetes refuses any pod that is not `restricted`."""
-    for namespace in OPERATOR_NAMESPACE, BROKER_NAMESPACE:
-        cluster.kubectl("create", "namespace", namespace)
-        cluster.kubectl("label", "namespace", namespace, "pod-security.kubernetes.io/enforce=restricted")
+    restricted = "pod-security.kubernetes.io/enforce=restricted"
+    cluster.kubectl("create", "namespace", OPERATOR_NAMESPACE)
+    cluster.kubectl("label", "namespace", OPERATOR_NAMESPACE, restricted)
     cluster.install()
+    cluster.kubectl("label", "namespace", BROKER_NAMESPACE, restricted)  # the chart has made it
 
 
 @pytest.fixture(scope="session")
