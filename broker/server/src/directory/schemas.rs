@@ -1,7 +1,8 @@
 //! A topic's schema versions, shared by its partitions.
 //!
-//! A version's top byte is the id of the region that minted it, so two regions never mint the same one. In a
-//! replicated topic the next three bytes come from the store's id, so neither does a region that has been wiped.
+//! A version's top byte is one less than the id of the region that minted it, so two regions never mint the same
+//! one, and a lone region counts from 0 as Pulsar does. In a replicated topic the next three bytes come from the
+//! store's id, so a region that has been wiped repeats none either.
 
 use std::sync::Arc;
 
@@ -156,7 +157,7 @@ impl Region {
             return Err(Kind::IncompatibleSchema.because(why));
         }
         let origin = self.directory.fix_origin().await?;
-        let minter = (origin % 32) << 24 | if settings.peers.is_empty() { 0 } else { origin >> 40 };
+        let minter = ((origin - 1) % 32) << 24 | if settings.peers.is_empty() { 0 } else { origin >> 40 };
         let _writing = self.directory.writing.lock().await;
         let known = self.directory.stored_schemas(name, incarnation).await?;
         if let Some(version) = find(&known, &schema) {
