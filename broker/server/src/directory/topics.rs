@@ -9,7 +9,11 @@ use geminga_core::{Error, Kind};
 
 use super::no_such_topic;
 use super::records::TopicRecord;
+use crate::connection::no_transactions;
 use crate::region::Region;
+
+/// A client with transactions on begins by counting this topic's partitions.
+const COORDINATORS: &str = "persistent://pulsar/system/transaction_coordinator_assign";
 
 impl Region {
     /// How the topic would be created on first use, if that is allowed here.
@@ -21,6 +25,9 @@ impl Region {
 
     /// What a client asks before it produces or subscribes. 0 is a plain topic, or one partition.
     pub async fn partition_count(self: &Arc<Self>, name: &TopicName, may_create: bool) -> Result<u32, Error> {
+        if name.to_string() == COORDINATORS {
+            return Err(no_transactions());
+        }
         match (self.directory.topic(name).await, self.auto_creation(name)?) {
             (Ok(record), _) => Ok(if name.partition().is_some() { 0 } else { record.partitions }),
             (Err(error), _) if error.kind != Kind::NotFound || !may_create => Err(error),
