@@ -1,5 +1,6 @@
 //! The file that `geminga broker --config` reads, and that the operator writes.
 
+use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 
@@ -9,6 +10,8 @@ use crate::policies::Policies;
 
 pub const DEFAULT_PORT: u16 = 6650;
 pub const DEFAULT_HTTP_PORT: u16 = 8080;
+pub const DEFAULT_TLS_PORT: u16 = 6651;
+pub const DEFAULT_HTTPS_PORT: u16 = 8443;
 pub const DEFAULT_PEER_PORT: u16 = 6652;
 pub const DEFAULT_CONTROL_PORT: u16 = 6653;
 
@@ -26,6 +29,8 @@ pub struct BrokerConfig {
     pub control: Option<Control>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub peer: Option<PeerListener>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub login: Option<Login>,
     pub max_message_bytes: u32,
     /// A connection that is silent this long is pinged, and closed if it stays silent as long again.
     pub keep_alive_seconds: u32,
@@ -41,6 +46,7 @@ impl Default for BrokerConfig {
             listeners: vec![Listener::default()],
             control: None,
             peer: None,
+            login: None,
             max_message_bytes: 5 << 20,
             keep_alive_seconds: 30,
             policies: Policies::default(),
@@ -58,11 +64,22 @@ pub struct Listener {
     /// Where lookups send clients. Unset, they stay on whatever address they dialled.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub advertised: Option<Advertised>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tls: Option<Tls>,
+    /// Unset, whoever reaches the listener may do anything.
+    pub requires_login: bool,
 }
 
 impl Default for Listener {
     fn default() -> Self {
-        Self { name: "default".to_owned(), port: DEFAULT_PORT, http_port: DEFAULT_HTTP_PORT, advertised: None }
+        Self {
+            name: "default".to_owned(),
+            port: DEFAULT_PORT,
+            http_port: DEFAULT_HTTP_PORT,
+            advertised: None,
+            tls: None,
+            requires_login: false,
+        }
     }
 }
 
@@ -72,6 +89,32 @@ pub struct Advertised {
     pub host: String,
     pub port: u16,
     pub http_port: u16,
+}
+
+/// PEM files, which are read again whenever they change.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Tls {
+    /// The broker's certificate, then any intermediates.
+    pub certificate_file: PathBuf,
+    pub key_file: PathBuf,
+}
+
+/// Logins for a broker with no operator, as Pulsar's standalone has them.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct Login {
+    /// Its bytes are the HS256 secret for tokens whose `sub` is a role.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token_secret_file: Option<PathBuf>,
+    /// PEM certificates of the authorities whose client certificates name a role.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_authorities_file: Option<PathBuf>,
+    /// The role of a client that gives no credentials. Unset, such a client is refused.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub anonymous_role: Option<String>,
+    /// They may do anything.
+    pub administrator_roles: BTreeSet<String>,
 }
 
 /// The port for the operator and for probes.

@@ -7,6 +7,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::access::{GrantSpec, TrustSpec};
 use crate::names::{NamespaceName, TopicName};
 use crate::spec::{FederationSpec, NamespaceSpec, TenantSpec, TopicSpec};
 
@@ -43,6 +44,8 @@ pub enum Target {
     Tenant(String),
     Namespace(NamespaceName),
     Topic(TopicName),
+    /// The namespace that it opens, and a name that is unique there and has no slash.
+    Grant(NamespaceName, String),
 }
 
 impl fmt::Display for Target {
@@ -51,6 +54,7 @@ impl fmt::Display for Target {
             Self::Tenant(name) => write!(f, "tenant {name}"),
             Self::Namespace(name) => write!(f, "namespace {name}"),
             Self::Topic(name) => write!(f, "topic {name}"),
+            Self::Grant(namespace, name) => write!(f, "grant {name} on {namespace}"),
         }
     }
 }
@@ -67,6 +71,8 @@ pub struct ApplyRequest {
 pub enum Change {
     /// Until the first of these, the region has id 1 and no peers.
     Federation(FederationSpec),
+    /// Until the first of these, nobody can log in.
+    Trust(TrustSpec),
     Tenant {
         name: String,
         owner: Owner,
@@ -82,7 +88,15 @@ pub enum Change {
         owner: Owner,
         spec: TopicSpec,
     },
-    /// The owner is gone. The target keeps its data and policies, and is an orphan until it is claimed again.
+    /// It counts only while `owner` is in a Kubernetes namespace that owns `namespace`.
+    Grant {
+        namespace: NamespaceName,
+        name: String,
+        owner: Owner,
+        spec: GrantSpec,
+    },
+    /// The owner is gone. A grant ends. Anything else keeps its data and policies, and is an orphan until it is
+    /// claimed again.
     Release {
         target: Target,
         owner: Owner,
@@ -178,7 +192,8 @@ pub struct TenantState {
     /// Exact, so round it before it goes into status.
     pub storage_bytes: u64,
     pub partitions: u64,
-    /// Why its producers are refused, if they are.
+    pub connections: u64,
+    /// Why its producers, new topics or new connections are refused, if they are.
     pub blocked: Option<String>,
     /// Namespaces and topics whose manifests are gone. At most 100 are listed.
     pub orphans: Vec<Target>,

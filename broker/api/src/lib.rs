@@ -2,6 +2,7 @@
 //!
 //! Nothing here knows Kubernetes, sockets or storage.
 
+pub mod access;
 pub mod config;
 pub mod control;
 pub mod names;

@@ -37,6 +37,8 @@ pub struct Peer {
 pub struct TenantSpec {
     /// Where it may publish. Empty is everywhere.
     pub regions: BTreeSet<String>,
+    /// The Kubernetes namespaces whose service accounts own whatever in it no TopicNamespace claims.
+    pub owners: BTreeSet<String>,
     pub quota: Quota,
 }
 
@@ -46,6 +48,19 @@ pub struct TenantSpec {
 pub struct Quota {
     pub storage_bytes: Option<u64>,
     pub publish: Rate,
+    pub dispatch: Rate,
+    /// A plain topic counts as one.
+    pub partitions: Option<u64>,
+    /// Connections that have a producer or consumer in the tenant.
+    pub connections: Option<u64>,
+}
+
+/// Limits over a whole namespace or topic in one region. Those of its tenant and namespace hold as well.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+pub struct Rates {
+    pub publish: Rate,
+    pub dispatch: Rate,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -53,6 +68,7 @@ pub struct Quota {
 pub struct NamespaceSpec {
     /// Unset, each region has a separate copy.
     pub replication: Option<Replication>,
+    pub rates: Rates,
     pub policies: Policies,
 }
 
@@ -75,6 +91,7 @@ pub enum ReplicationMode {
 pub struct TopicSpec {
     /// 0 is a plain topic.
     pub partitions: u32,
+    pub rates: Rates,
     pub policies: Policies,
     /// Created on every partition, at its first message, if missing. Others are left alone.
     pub subscriptions: BTreeSet<String>,

@@ -34,6 +34,10 @@ pub enum Kind {
     /// Clients fail their pending sends.
     QuotaReject,
     IncompatibleSchema,
+    Unauthenticated,
+    Forbidden,
+    /// Clients try again.
+    TooMany,
     NotReady,
     Storage,
 }
@@ -60,6 +64,9 @@ impl Kind {
             Self::QuotaHold => ServerError::ProducerBlockedQuotaExceededError,
             Self::QuotaReject => ServerError::ProducerBlockedQuotaExceededException,
             Self::IncompatibleSchema => ServerError::IncompatibleSchema,
+            Self::Unauthenticated => ServerError::AuthenticationError,
+            Self::Forbidden => ServerError::AuthorizationError,
+            Self::TooMany => ServerError::TooManyRequests,
             Self::NotReady => ServerError::ServiceNotReady,
             Self::Storage => ServerError::PersistenceError,
         }
@@ -71,6 +78,9 @@ impl Kind {
             Self::NotAllowed | Self::Terminated => 405,
             Self::AlreadyExists | Self::IncompatibleSchema | Self::ProducerBusy | Self::ProducerFenced => 409,
             Self::InUse | Self::InvalidName | Self::Invalid | Self::ConsumerBusy | Self::ConsumerAssign => 412,
+            Self::Unauthenticated => 401,
+            Self::Forbidden => 403,
+            Self::TooMany => 429,
             Self::Storage => 500,
             Self::Unsupported => 501,
             Self::NotReady => 503,

@@ -12,6 +12,7 @@ pub mod ids;
 pub mod link;
 pub mod producers;
 pub mod rate;
+pub mod rights;
 pub mod schema;
 pub mod subscription;
 pub mod tally;

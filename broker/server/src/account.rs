@@ -2,11 +2,10 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use geminga_api::names::TopicName;
 use geminga_api::spec::Quota;
-use geminga_core::rate::Meter;
 use geminga_core::{Error, Kind, Millis};
 use geminga_stores::Logs;
 use parking_lot::{Mutex, MutexGuard};
@@ -23,7 +22,6 @@ pub struct Accounts(Mutex<HashMap<String, Arc<Account>>>);
 
 pub struct Account {
     tenant: String,
-    opened: Instant,
     books: Mutex<Books>,
     pub held_bytes: Arc<Semaphore>,
     /// Held while space is being reclaimed; it has when that last ended.
@@ -33,7 +31,7 @@ pub struct Account {
 #[derive(Default)]
 pub struct Books {
     quota: Quota,
-    pub meter: Meter,
+    connections: u64,
     bytes: u64,
     unshipped_bytes: u64,
     /// Partitions that hold something.
@@ -49,6 +47,15 @@ pub struct Usage {
     pub has_spare: bool,
     /// When something in it next expires.
     pub due: Millis,
+}
+
+/// One connection's place in a tenant's quota, given back when dropped.
+pub struct Seat(Arc<Account>);
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.books().connections -= 1;
+    }
 }
 
 impl Accounts {
@@ -71,7 +78,6 @@ impl Accounts {
     pub fn of(&self, tenant: &str) -> Arc<Account> {
         let fresh = || Account {
             tenant: tenant.to_owned(),
-            opened: Instant::now(),
             books: Mutex::default(),
             held_bytes: Arc::new(Semaphore::new(HELD_BYTES)),
             reclaimed: tokio::sync::Mutex::default(),
@@ -89,15 +95,44 @@ impl Account {
         self.books.lock()
     }
 
-    /// The time on the clock that this tenant's meters use.
-    pub fn clock(&self) -> Duration {
-        self.opened.elapsed()
+    pub fn set_quota(&self, quota: Quota) {
+        self.books().quota = quota;
     }
 
-    pub fn set_quota(&self, quota: Quota) {
+    /// Stored bytes, and connections.
+    pub fn totals(&self) -> (u64, u64) {
+        let books = self.books();
+        (books.bytes, books.connections)
+    }
+
+    pub fn take_seat(self: &Arc<Self>) -> Result<Seat, Error> {
         let mut books = self.books();
-        books.quota = quota;
-        books.meter.set_rate(quota.publish);
+        self.check_connections(&books)?;
+        books.connections += 1;
+        Ok(Seat(self.clone()))
+    }
+
+    /// Whether the tenant may have this many partitions.
+    pub fn check_partitions(&self, wanted: u64) -> Result<(), Error> {
+        let Some(quota) = self.books().quota.partitions.filter(|quota| wanted > *quota) else { return Ok(()) };
+        Err(Kind::NotAllowed.because(format!(
+            "tenant {} may have {quota} partitions and no more; delete some topics, or raise \
+             quotaPerRegion.partitions",
+            self.tenant
+        )))
+    }
+
+    /// Why the tenant can have no new topic, or no new connection.
+    pub fn exhausted(&self, partitions: u64) -> Option<Error> {
+        self.check_partitions(partitions + 1).and_then(|()| self.check_connections(&self.books())).err()
+    }
+
+    fn check_connections(&self, books: &Books) -> Result<(), Error> {
+        let Some(quota) = books.quota.connections.filter(|quota| books.connections >= *quota) else { return Ok(()) };
+        Err(Kind::TooMany.because(format!(
+            "tenant {} has used its quota of {quota} connections; share clients, or raise quotaPerRegion.connections",
+            self.tenant
+        )))
     }
 
     pub fn report(&self, place: &Place, usage: Usage) {
@@ -151,10 +186,6 @@ impl Account {
 }
 
 impl Books {
-    pub fn bytes(&self) -> u64 {
-        self.bytes
-    }
-
     /// How many more bytes may be stored. A dead link must not stop producers, so up to one more quota's worth of
     /// what waits only for a peer is left out.
     pub fn room(&self) -> u64 {

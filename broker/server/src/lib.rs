@@ -6,12 +6,14 @@
 //!            links -> both of those, and other regions
 //! ```
 
+mod access;
 mod account;
 mod connection;
 mod directory;
 mod http;
 mod links;
 mod listen;
+mod pace;
 mod partition;
 mod region;
 mod sweeper;
@@ -22,6 +24,7 @@ use std::sync::Arc;
 use geminga_api::config::BrokerConfig;
 use geminga_stores::Store;
 
+use crate::access::Standalone;
 use crate::listen::Sockets;
 use crate::region::Region;
 
@@ -47,6 +50,14 @@ pub struct ListenerAddresses {
     pub name: String,
     pub pulsar: SocketAddr,
     pub http: SocketAddr,
+    pub has_tls: bool,
+}
+
+impl ListenerAddresses {
+    /// Of the binary protocol, then of HTTP.
+    pub fn schemes(&self) -> (&'static str, &'static str) {
+        listen::schemes(self.has_tls)
+    }
 }
 
 /// Why a broker cannot start, or cannot go on.
@@ -64,9 +75,12 @@ impl Broker {
     pub async fn start(config: BrokerConfig, store: Store) -> Result<Self, Error> {
         check(&config)?;
         let sockets = Sockets::bind(&config).await?;
-        let region = Region::open(config, store).await.map_err(|error| Error::Storage(error.message))?;
+        let standalone = Standalone::read(config.login.clone().unwrap_or_default()).map_err(Error::Config)?;
+        let region = Region::open(config, store, standalone).await.map_err(|error| Error::Storage(error.message))?;
         let addresses = sockets.serve(&region)?;
         region.spawn(sweeper::run(region.clone()));
+        let shared = region.clone();
+        region.spawn(async move { shared.access.follow_providers().await });
         Ok(Self { region, addresses })
     }
 
@@ -95,5 +109,9 @@ fn check(config: &BrokerConfig) -> Result<(), Error> {
     rule((1024..=MAX_MESSAGE_BYTES).contains(&config.max_message_bytes), "maxMessageBytes must be 1024 to 33554432")?;
     rule(config.keep_alive_seconds > 0, "keepAliveSeconds must be at least 1")?;
     rule(!config.listeners.is_empty(), "listeners must have at least one entry")?;
+    let asks_login = config.listeners.iter().any(|listener| listener.requires_login);
+    rule(config.login.is_none() || asks_login, "login has no effect unless a listener has requiresLogin: true")?;
+    let has_login = config.login.is_some() || config.control.is_some();
+    rule(has_login || !asks_login, "a listener has requiresLogin, so nobody could use it; add a login section")?;
     directory::check_policies(&config.policies).map_err(|error| Error::Config(format!("policies: {error}")))
 }

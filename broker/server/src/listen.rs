@@ -7,7 +7,9 @@ use std::time::Duration;
 use geminga_api::config::{BrokerConfig, Listener};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tokio_rustls::TlsAcceptor;
 
+use crate::access::tls;
 use crate::region::Region;
 use crate::{Addresses, Error, ListenerAddresses, connection, http, links};
 
@@ -27,10 +29,15 @@ pub struct Socket {
 }
 
 /// A listener as its clients meet it.
-#[derive(Debug)]
 pub struct Door {
     pub config: Listener,
     pub addresses: ListenerAddresses,
+    pub tls: Option<TlsAcceptor>,
+}
+
+/// Of the binary protocol, then of HTTP.
+pub fn schemes(has_tls: bool) -> (&'static str, &'static str) {
+    if has_tls { ("pulsar+ssl", "https") } else { ("pulsar", "http") }
 }
 
 impl Sockets {
@@ -59,13 +66,16 @@ impl Sockets {
         let mut addresses =
             Addresses { listeners: Vec::new(), control: address(&self.control), peer: address(&self.peer) };
         if let Some((socket, control)) = self.control.zip(region.config.control.as_ref()) {
-            http::serve(region, socket, http::control::routes(control)?);
+            http::serve(region, socket, None, http::control::routes(control)?);
         }
         for (config, pulsar, web) in self.listeners {
-            let bound = ListenerAddresses { name: config.name.clone(), pulsar: pulsar.address, http: web.address };
+            let tls = config.tls.as_ref().map(|files| tls::acceptor(region, files, config.requires_login)).transpose();
+            let tls = tls.map_err(|cause| Error::Config(format!("listener {}: {cause}", config.name)))?;
+            let (name, has_tls) = (config.name.clone(), tls.is_some());
+            let bound = ListenerAddresses { name, pulsar: pulsar.address, http: web.address, has_tls };
             addresses.listeners.push(bound.clone());
-            let door = Arc::new(Door { config, addresses: bound });
-            http::serve(region, web, http::client_routes(door.clone()));
+            let door = Arc::new(Door { config, addresses: bound, tls });
+            http::serve(region, web, door.tls.clone(), http::client_routes(door.clone()));
             let shared = region.clone();
             pulsar.accept(region, move |stream| connection::serve(shared.clone(), door.clone(), stream));
         }

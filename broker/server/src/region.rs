@@ -10,9 +10,11 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::access::{Access, Standalone};
 use crate::account::Accounts;
 use crate::directory::Directory;
 use crate::links::Links;
+use crate::pace::Meters;
 use crate::partition::Partitions;
 
 /// Bytes received from all clients and not yet stored.
@@ -28,6 +30,8 @@ pub struct Region {
     pub directory: Directory,
     pub partitions: Partitions,
     pub accounts: Accounts,
+    pub meters: Meters,
+    pub access: Access,
     pub links: Links,
     pub inbound_bytes: Arc<Semaphore>,
     pub reads: Arc<Semaphore>,
@@ -39,11 +43,13 @@ pub struct Region {
 }
 
 impl Region {
-    pub async fn open(config: BrokerConfig, store: Store) -> Result<Arc<Self>, Error> {
+    pub async fn open(config: BrokerConfig, store: Store, standalone: Standalone) -> Result<Arc<Self>, Error> {
         let region = Arc::new(Self {
             directory: Directory::open(store.catalog.clone()).await?,
             accounts: Accounts::open(&*store.logs).await?,
             partitions: Partitions::default(),
+            meters: Meters::default(),
+            access: Access::new(standalone),
             links: Links::default(),
             inbound_bytes: Arc::new(Semaphore::new(INBOUND_BYTES)),
             reads: Arc::new(Semaphore::new(CONCURRENT_READS)),
@@ -56,6 +62,7 @@ impl Region {
         for (name, tenant) in region.directory.tenants() {
             region.accounts.of(&name).set_quota(tenant.spec.quota);
         }
+        region.load_access().await?;
         region.seed_standalone().await?;
         Ok(region)
     }

@@ -66,9 +66,11 @@ impl TenantSpec {
         let quota = self.quota_per_region.unwrap_or_default();
         spec::TenantSpec {
             regions: self.regions.iter().cloned().collect(),
+            owners: self.owners.iter().map(|owner| owner.namespace.clone()).collect(),
             quota: spec::Quota {
                 storage_bytes: quota.storage.map(|size| size.bytes),
                 publish: quota.publish.unwrap_or_default().to_api(),
+                ..spec::Quota::default()
             },
         }
     }

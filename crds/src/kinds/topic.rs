@@ -84,6 +84,7 @@ impl TopicSpec {
     pub fn to_api(&self) -> spec::TopicSpec {
         spec::TopicSpec {
             partitions: self.partitions.unwrap_or(0),
+            rates: spec::Rates::default(),
             policies: self.policies.as_ref().map(Policies::to_api).unwrap_or_default(),
             subscriptions: self.subscriptions.iter().map(|subscription| subscription.name.clone()).collect(),
             schema: self.schema.as_ref().map(TopicSchema::to_api),

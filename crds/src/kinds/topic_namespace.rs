@@ -64,7 +64,11 @@ impl TopicNamespaceSpec {
             allow: auto.mode == AutoCreateMode::Allow,
             partitions: auto.partitions.unwrap_or(0),
         });
-        spec::NamespaceSpec { replication: self.replication.as_ref().map(Replication::to_api), policies }
+        spec::NamespaceSpec {
+            replication: self.replication.as_ref().map(Replication::to_api),
+            rates: spec::Rates::default(),
+            policies,
+        }
     }
 }
 

@@ -49,7 +49,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let broker = Broker::start(config, store).await?;
     let listeners = broker.addresses().listeners.iter();
     print(String::from_iter(
-        listeners.map(|at| format!("{LISTENING} pulsar://{} and http://{}\n", at.pulsar, at.http)),
+        listeners
+            .map(|at| format!("{LISTENING} {}://{} and {}://{}\n", at.schemes().0, at.pulsar, at.schemes().1, at.http)),
     ))?;
     Ok(broker.run_until(async move { _ = orphaned.run_until_cancelled(signal).await }).await?)
 }

@@ -48,7 +48,7 @@ impl Layout {
         };
         let listener = |(listener, offset): (&geminga_crds::Listener, u16)| {
             let (port, http_port) = (port(first.pulsar, offset)?, port(first.http, offset)?);
-            Ok(Listener { name: listener.name.clone(), port, http_port, advertised: None })
+            Ok(Listener { name: listener.name.clone(), port, http_port, ..Listener::default() })
         };
         let layout = Self {
             region: cluster.region().to_owned(),

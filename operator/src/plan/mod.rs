@@ -141,7 +141,8 @@ pub fn claim_of(change: &Change) -> Option<Owned> {
         Change::Tenant { name, owner, .. } => (Target::Tenant(name.clone()), owner),
         Change::Namespace { name, owner, .. } => (Target::Namespace(name.clone()), owner),
         Change::Topic { name, owner, .. } => (Target::Topic(name.clone()), owner),
-        Change::Federation(_) | Change::Release { .. } => return None,
+        Change::Grant { namespace, name, owner, .. } => (Target::Grant(namespace.clone(), name.clone()), owner),
+        Change::Federation(_) | Change::Trust(_) | Change::Release { .. } => return None,
     };
     Some(Owned { target, owner: owner.clone() })
 }

@@ -29,6 +29,7 @@ impl Workload<'_> {
             port,
             http_port,
             advertised: exposed.advertised(),
+            ..Listener::default()
         };
         let ipv6 = control_service["spec"]["ipFamilies"][0] == "IPv6";
         BrokerConfig {

@@ -1,9 +1,10 @@
 //! Opening a producer or consumer. The slow part (the catalog, schemas, waiting out a rival) runs in its own task,
 //! so that the connection's other traffic goes on; the attachment itself is sent from the connection's task.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use geminga_api::names::{TopicName, check_subscription};
+use geminga_core::rights::Need;
 use geminga_core::schema::Schema;
 use geminga_core::subscription::Departure;
 use geminga_core::wire::pb;
@@ -12,6 +13,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::session::{Session, Slot};
 use super::{Client, Remote};
+use crate::account::Seat;
 use crate::partition::{Handle, Joining, MAX_THROTTLE, Op, Partition};
 use crate::region::Region;
 use crate::sweeper;
@@ -30,54 +32,93 @@ pub struct Prepared {
 
 impl Session {
     pub async fn open_producer(&mut self, command: Box<pb::CommandProducer>) {
-        if let Some(client) = self.reserve(true, command.producer_id, &command.topic, command.request_id).await {
-            let (region, remote) = (self.region.clone(), self.remote.clone());
-            self.prepare(client, command.request_id, prepare_producer(region, remote, command));
+        let admit = async {
+            let name: TopicName = command.topic.parse()?;
+            if let Some(first) = command.initial_subscription_name.clone().filter(|name| !name.is_empty()) {
+                check_subscription(&first)?;
+                let need = Need::Consume(name.clone(), Some(first));
+                self.region.authorize(&self.caller(), &need)?;
+            }
+            Ok((self.reserve(command.producer_id, Need::Produce(name.clone())).await?, name))
+        };
+        match admit.await {
+            Ok((client, name)) => {
+                let (region, remote) = (self.region.clone(), self.remote.clone());
+                self.prepare(client, command.request_id, prepare_producer(region, remote, name, command));
+            }
+            Err(error) => self.remote.refuse(command.request_id, error),
         }
     }
 
     pub async fn open_consumer(&mut self, command: Box<pb::CommandSubscribe>) {
-        if let Some(client) = self.reserve(false, command.consumer_id, &command.topic, command.request_id).await {
-            let (region, remote) = (self.region.clone(), self.remote.clone());
-            self.prepare(client, command.request_id, prepare_consumer(region, remote, command));
+        let admit = async {
+            let (name, subscription): (TopicName, _) = (command.topic.parse()?, command.subscription.clone());
+            check_subscription(&subscription)?;
+            let is_reader = !command.durable() && command.sub_type == pb::command_subscribe::SubType::Exclusive as i32;
+            let need = if is_reader {
+                Need::Read(name.clone(), subscription)
+            } else {
+                Need::Consume(name.clone(), Some(subscription))
+            };
+            Ok((self.reserve(command.consumer_id, need).await?, name))
+        };
+        match admit.await {
+            Ok((client, name)) => {
+                let (region, remote) = (self.region.clone(), self.remote.clone());
+                self.prepare(client, command.request_id, prepare_consumer(region, remote, name, command));
+            }
+            Err(error) => self.remote.refuse(command.request_id, error),
         }
     }
 
     pub async fn attach(&mut self, Prepared { client, request_id, result, .. }: Prepared) {
         let slots = [self.producers.get_mut(&client.id), self.consumers.get_mut(&client.id)];
         let slot = slots.into_iter().flatten().find(|slot| slot.client.key == client.key);
-        let withdrawn = || Kind::NotAllowed.because("it was closed, or opened again, before it was ready");
+        let withdrawn = || Kind::NotAllowed.because("it was closed, opened again or barred before it was ready");
         match result.and_then(|prepared| Ok((prepared, slot.ok_or_else(withdrawn)?))) {
             Ok(((partition, joining), slot)) => {
                 slot.partition.insert(partition).send(Op::Join(client, request_id, joining)).await;
             }
             Err(error) => {
-                client.close();
+                for slots in [&mut self.producers, &mut self.consumers] {
+                    if slots.get(&client.id).is_some_and(|slot| slot.client.key == client.key) {
+                        slots.remove(&client.id);
+                    }
+                }
                 self.remote.refuse(request_id, error);
             }
         }
     }
 
     /// A client that gave up waiting asks again with the same id. That replaces the earlier attempt.
-    async fn reserve(&mut self, is_producer: bool, id: u64, topic: &str, request_id: u64) -> Option<Arc<Client>> {
-        let count = self.producers.len() + self.consumers.len();
-        if count.is_multiple_of(1024) {
+    async fn reserve(&mut self, id: u64, need: Need) -> Result<Arc<Client>, Error> {
+        self.region.authorize(&self.caller(), &need)?;
+        if (self.producers.len() + self.consumers.len()).is_multiple_of(1024) {
             self.forget_closed();
         }
-        let slots = if is_producer { &mut self.producers } else { &mut self.consumers };
-        let is_taken = slots.get(&id).is_some_and(|slot| slot.topic != topic && !slot.client.is_closed());
+        let _seat = self.seat(need.tenant().unwrap_or_default())?;
+        let slots = if matches!(need, Need::Produce(_)) { &mut self.producers } else { &mut self.consumers };
+        let is_taken = slots.get(&id).is_some_and(|slot| slot.need.topic() != need.topic() && !slot.client.is_closed());
         if is_taken || slots.len() >= MAX_ATTACHED {
             let why = if is_taken { "that id is in use for another topic" } else { "it has 100,000 already" };
-            self.remote
-                .refuse(request_id, Kind::NotAllowed.because(format!("cannot open it on this connection: {why}")));
-            return None;
+            return Err(Kind::NotAllowed.because(format!("cannot open it on this connection: {why}")));
         }
         let client = Client::new(id, &self.remote);
-        let slot = Slot { client: client.clone(), topic: topic.chars().take(2048).collect(), partition: None };
+        let slot = Slot { client: client.clone(), need, _seat, partition: None };
         if let Some(Slot { client, partition: Some(partition), .. }) = slots.insert(id, slot) {
             partition.send(Op::Leave(client, Departure::Dismissed, None)).await;
         }
-        Some(client)
+        Ok(client)
+    }
+
+    fn seat(&mut self, tenant: &str) -> Result<Arc<Seat>, Error> {
+        if let Some(seat) = self.seats.get(tenant).and_then(Weak::upgrade) {
+            return Ok(seat);
+        }
+        self.region.directory.tenant(tenant)?;
+        let seat = Arc::new(self.region.accounts.of(tenant).take_seat()?);
+        self.seats.insert(tenant.to_owned(), Arc::downgrade(&seat));
+        Ok(seat)
     }
 
     fn prepare(
@@ -96,16 +137,15 @@ impl Session {
 async fn prepare_producer(
     region: Arc<Region>,
     remote: Arc<Remote>,
+    name: TopicName,
     mut command: Box<pb::CommandProducer>,
 ) -> Result<(Arc<Handle>, Joining), Error> {
-    let name: TopicName = command.topic.parse()?;
     let is_bytes = command.schema.as_ref().is_some_and(|schema| schema.r#type == Schema::BYTES.kind);
     let schema = command.schema.take().as_ref().and_then(Schema::from_wire);
     check_description(&*command)?;
     let mode = pb::ProducerAccessMode::try_from(command.producer_access_mode.unwrap_or(0))
         .map_err(|_| Kind::Unsupported.because("that producer access mode is not supported"))?;
     command.initial_subscription_name.take_if(|name| name.is_empty());
-    command.initial_subscription_name.as_deref().map(check_subscription).transpose()?;
     // Generated names come back on reconnect, perhaps in another region, so they must never repeat.
     command.producer_name.take_if(|name| name.is_empty());
     let generate = || format!("{}-{:016x}", region.config.region, rand::random::<u64>());
@@ -134,12 +174,11 @@ async fn prepare_producer(
 async fn prepare_consumer(
     region: Arc<Region>,
     remote: Arc<Remote>,
+    name: TopicName,
     mut command: Box<pb::CommandSubscribe>,
 ) -> Result<(Arc<Handle>, Joining), Error> {
-    let name: TopicName = command.topic.parse()?;
     let schema = command.schema.take().as_ref().and_then(Schema::from_wire);
     check_description(&*command)?;
-    check_subscription(&command.subscription)?;
     region.topic_to_use(&name, command.force_topic_creation()).await?;
     if let Some(schema) = schema {
         region.admit_consumer(&name, schema).await?;

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use geminga_core::wire::pb;
 use geminga_core::{ClientKey, Error, Millis};
-use tokio::sync::{Notify, OwnedSemaphorePermit};
+use tokio::sync::{Notify, OwnedSemaphorePermit, watch};
 use tokio_util::sync::CancellationToken;
 
 use super::Outbox;
+use super::login::Login;
 
 /// How long the holder of a name has to answer a ping before a newcomer gets the name.
 const PROBE_PATIENCE: Duration = Duration::from_secs(5);
@@ -20,6 +21,7 @@ pub struct Remote {
     pub address: SocketAddr,
     pub client_version: String,
     pub protocol_version: i32,
+    pub(super) login: watch::Sender<Login>,
     pub(super) heard: Notify,
     /// Cancelled to end the connection.
     pub(super) hang_up: CancellationToken,

@@ -4,6 +4,7 @@
 
 mod attach;
 mod client;
+mod login;
 mod outbox;
 mod queries;
 mod session;
@@ -15,16 +16,18 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 pub use client::{Client, Lease, Remote};
 use geminga_core::wire::{self, Command, FrameError, pb};
+use login::Login;
 pub use outbox::Outbox;
 pub use queries::version_bytes;
 use session::Session;
 pub use session::no_transactions;
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
+use crate::access::tls;
 use crate::listen::Door;
 use crate::region::Region;
 
@@ -43,13 +46,20 @@ enum Ending {
     Frame(#[from] FrameError),
     #[error("{0}")]
     Misbehaved(&'static str),
+    #[error("{0}")]
+    Refused(#[from] geminga_core::Error),
     #[error("closed")]
     Closed,
 }
 
 pub async fn serve(region: Arc<Region>, door: Arc<Door>, stream: TcpStream) {
     let (Ok(address), Ok(local)) = (stream.peer_addr(), stream.local_addr()) else { return };
-    let (reader, writer) = stream.into_split();
+    let secured = match region.stopping.run_until_cancelled(tls::secure(door.tls.as_ref(), stream)).await {
+        Some(Ok(secured)) => secured,
+        Some(Err(cause)) => return Ending::Io(cause).log(address),
+        None => return,
+    };
+    let (reader, mut writer) = tokio::io::split(secured.stream);
     let mut frames = Frames { reader, buffer: BytesMut::new(), is_busy: false };
     let greeting = region.stopping.run_until_cancelled(timeout(HANDSHAKE_PATIENCE, frames.greeting()));
     let connect = match greeting.await {
@@ -57,7 +67,20 @@ pub async fn serve(region: Arc<Region>, door: Arc<Door>, stream: TcpStream) {
         Some(Ok(Err(ending))) => return ending.log(address),
         _ => return,
     };
+    let keys = region.access.watch_keys();
+    let login = match Login::new(&region, &door, &connect, secured.certificates).await {
+        Ok(login) => login,
+        Err(error) => {
+            let mut frame = BytesMut::new();
+            let (code, message) = (error.kind.wire() as i32, error.message.clone());
+            wire::encode(&pb::CommandError { request_id: u64::MAX, error: code, message }, 0, &mut frame);
+            _ = timeout(FAREWELL_PATIENCE, async { writer.write_all(&frame).await.and(writer.shutdown().await) }).await;
+            return Ending::Refused(error).log(address);
+        }
+    };
+    let can_renew = connect.feature_flags.as_ref().is_some_and(|flags| flags.supports_auth_refresh());
     let remote = Arc::new(Remote {
+        login: watch::Sender::new(login),
         outbox: Outbox::default(),
         address,
         client_version: connect.client_version.chars().take(200).collect(),
@@ -70,11 +93,12 @@ pub async fn serve(region: Arc<Region>, door: Arc<Door>, stream: TcpStream) {
     remote.outbox.send(&connected(&region, &connect));
 
     let quiet = Duration::from_secs(region.config.keep_alive_seconds.into());
-    let mut session = Session::new(region, door, local, remote.clone());
+    let mut session = Session::new(region.clone(), door.clone(), local, remote.clone());
     let mut writing = std::pin::pin!(remote.outbox.write_to(writer));
     let (ending, can_write) = tokio::select! {
         Err(ending) = session.run(&mut frames) => (ending, true),
         () = keep_alive(&remote, quiet) => (Ending::Misbehaved("it did not answer a ping"), false),
+        error = login::watch_over(&region, &door, &remote, keys, can_renew) => (error.into(), true),
         () = remote.hang_up.cancelled() => (Ending::Closed, true),
         written = &mut writing => (written.map_or_else(Ending::Io, |()| Ending::Closed), false),
     };

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use geminga_api::names::{Domain, NamespaceName, TopicName};
+use geminga_core::rights::Need;
 use geminga_core::schema::Schema;
 use geminga_core::wire::pb::base_command::Type;
 use geminga_core::wire::pb::command_get_topics_of_namespace::Mode;
@@ -18,6 +19,8 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::Ending;
 use super::session::{Session, no_transactions};
 
+use crate::access::Caller;
+use crate::listen::schemes;
 use crate::region::Region;
 
 /// The one field that the transaction and watch commands have in common.
@@ -40,10 +43,10 @@ impl Session {
     pub fn look_up(&self, ask: &pb::CommandLookupTopic) {
         let mut reply = pb::CommandLookupTopicResponse { request_id: ask.request_id, ..Default::default() };
         match self.find_owner(ask) {
-            Ok((url, is_advertised)) => {
+            Ok((url, has_tls, is_advertised)) => {
                 reply.set_response(lookup::LookupType::Connect);
                 reply.authoritative = Some(true);
-                reply.broker_service_url = Some(url);
+                *(if has_tls { &mut reply.broker_service_url_tls } else { &mut reply.broker_service_url }) = Some(url);
                 // With no advertised address, the client stays on the one that it dialled, whatever lies between.
                 reply.proxy_through_service_url = Some(!is_advertised);
             }
@@ -55,26 +58,32 @@ impl Session {
         self.remote.outbox.send(&reply);
     }
 
-    fn find_owner(&self, ask: &pb::CommandLookupTopic) -> Result<(String, bool), Error> {
-        self.region.directory.namespace(ask.topic.parse::<TopicName>()?.namespace())?;
+    fn find_owner(&self, ask: &pb::CommandLookupTopic) -> Result<(String, bool, bool), Error> {
+        self.region.directory.namespace(self.permitted(&ask.topic, Need::LookUp)?.namespace())?;
         let listener = match ask.advertised_listener_name() {
             "" => &self.door.config,
             name => self.region.config.listeners.iter().find(|listener| listener.name == name).ok_or_else(|| {
                 Kind::NotAllowed.because("the broker has no listener of that name; leave the listener name out")
             })?,
         };
-        Ok(match &listener.advertised {
-            Some(advertised) => (format!("pulsar://{}:{}", advertised.host, advertised.port), true),
-            None => (format!("pulsar://{}", self.local), false),
-        })
+        let (has_tls, advertised) = (listener.tls.is_some(), listener.advertised.as_ref());
+        let address = advertised.map_or_else(|| self.local.to_string(), |at| format!("{}:{}", at.host, at.port));
+        Ok((format!("{}://{address}", schemes(has_tls).0), has_tls, advertised.is_some()))
+    }
+
+    /// The only way in which a request's topic name is read.
+    fn permitted(&self, topic: &str, need: fn(TopicName) -> Need) -> Result<TopicName, Error> {
+        let name: TopicName = topic.parse()?;
+        self.region.authorize(&self.caller(), &need(name.clone()))?;
+        Ok(name)
     }
 
     pub fn count_partitions(&self, ask: pb::CommandPartitionedTopicMetadata) {
+        let name = self.permitted(&ask.topic, Need::LookUp);
         self.reply_with(async move |region| {
             let mut reply =
                 pb::CommandPartitionedTopicMetadataResponse { request_id: ask.request_id, ..Default::default() };
-            let count =
-                async { region.partition_count(&ask.topic.parse()?, ask.metadata_auto_creation_enabled()).await };
+            let count = async { region.partition_count(&name?, ask.metadata_auto_creation_enabled()).await };
             match count.await {
                 Ok(count) => (reply.partitions, reply.response) = (Some(count), Some(meta::LookupType::Success as i32)),
                 Err(error) => {
@@ -89,7 +98,8 @@ impl Session {
     /// The list is not filtered; clients match their pattern themselves.
     pub fn list_topics(&self, ask: pb::CommandGetTopicsOfNamespace) {
         let (region, remote, request_id) = (self.region.clone(), self.remote.clone(), ask.request_id);
-        self.spawn(async move |_permit| match topic_names(&region, &ask).await {
+        let caller = self.caller();
+        self.spawn(async move |_permit| match topic_names(&region, &caller, &ask).await {
             Ok(topics) => {
                 remote.outbox.send(&pb::CommandGetTopicsOfNamespaceResponse {
                     request_id,
@@ -102,9 +112,10 @@ impl Session {
     }
 
     pub fn get_schema(&self, ask: pb::CommandGetSchema) {
+        let name = self.permitted(&ask.topic, Need::LookUp);
         self.reply_with(async move |region| {
             let mut reply = pb::CommandGetSchemaResponse { request_id: ask.request_id, ..Default::default() };
-            match find_schema(&region, &ask).await {
+            match async { find_schema(&region, name?, &ask).await }.await {
                 Ok((schema, version)) => (reply.schema, reply.schema_version) = (Some(schema), Some(version)),
                 Err(error) => (reply.error_code, reply.error_message) = parts(error),
             }
@@ -113,9 +124,10 @@ impl Session {
     }
 
     pub fn get_or_create_schema(&self, ask: pb::CommandGetOrCreateSchema) {
+        let name = self.permitted(&ask.topic, Need::Produce);
         self.reply_with(async move |region| {
             let mut reply = pb::CommandGetOrCreateSchemaResponse { request_id: ask.request_id, ..Default::default() };
-            let version = async { region.admit_producer(&ask.topic.parse()?, Schema::from_wire(&ask.schema)).await };
+            let version = async { region.admit_producer(&name?, Schema::from_wire(&ask.schema)).await };
             match version.await {
                 Ok(version) => reply.schema_version = Some(version_bytes(version)),
                 Err(error) => (reply.error_code, reply.error_message) = parts(error),
@@ -161,8 +173,13 @@ pub fn version_bytes(version: Option<u64>) -> Bytes {
     version.map_or_else(Bytes::new, |version| Bytes::copy_from_slice(&version.to_be_bytes()))
 }
 
-async fn topic_names(region: &Region, ask: &pb::CommandGetTopicsOfNamespace) -> Result<Vec<String>, Error> {
+async fn topic_names(
+    region: &Region,
+    caller: &Caller,
+    ask: &pb::CommandGetTopicsOfNamespace,
+) -> Result<Vec<String>, Error> {
     let namespace: NamespaceName = ask.namespace.parse()?;
+    region.authorize(caller, &Need::List(namespace.clone()))?;
     let domains = match ask.mode() {
         Mode::Persistent => &[Domain::Persistent][..],
         Mode::NonPersistent => &[Domain::NonPersistent],
@@ -175,7 +192,8 @@ async fn topic_names(region: &Region, ask: &pb::CommandGetTopicsOfNamespace) -> 
             Err(error) if error.kind == Kind::NotFound => Vec::new(),
             topics => topics?,
         };
-        for name in topics.into_iter().flat_map(|(name, partitions)| name.partitions(partitions)) {
+        let visible = topics.into_iter().filter(|(name, _)| region.allows(caller, &Need::LookUp(name.clone())));
+        for name in visible.flat_map(|(name, partitions)| name.partitions(partitions)) {
             let name = name.to_string();
             bytes += name.len() + 3;
             if bytes > region.config.max_message_bytes as usize {
@@ -188,8 +206,11 @@ async fn topic_names(region: &Region, ask: &pb::CommandGetTopicsOfNamespace) -> 
     Ok(names)
 }
 
-async fn find_schema(region: &Arc<Region>, ask: &pb::CommandGetSchema) -> Result<(pb::Schema, Bytes), Error> {
-    let name: TopicName = ask.topic.parse()?;
+async fn find_schema(
+    region: &Arc<Region>,
+    name: TopicName,
+    ask: &pb::CommandGetSchema,
+) -> Result<(pb::Schema, Bytes), Error> {
     let (mut kept, version) = (region.schemas(&name).await?, ask.schema_version());
     kept.retain(|record| !record.is_deleted);
     let found = kept.into_iter().rfind(|record| version.is_empty() || version == record.version.to_be_bytes());

@@ -2,17 +2,22 @@
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
+use geminga_core::rights::Need;
 use geminga_core::subscription::Departure;
 use geminga_core::wire::{Command, FRAME_ALLOWANCE, FrameError, Message, pb};
 use geminga_core::{Error, Kind};
 use tokio::io::AsyncRead;
 use tokio::sync::{Notify, Semaphore, mpsc};
+use tokio::time::Instant;
 
 use super::attach::Prepared;
 use super::{Client, Ending, Frames, Lease, Remote};
+use crate::access::Caller;
+use crate::account::Seat;
 use crate::listen::Door;
 use crate::partition::{ConsumerRequest, Handle, Op, Publish};
 use crate::region::Region;
@@ -26,6 +31,10 @@ const MAX_REQUESTS: usize = 1000;
 /// Unread replies, beyond one message, at which a connection's requests stop being read.
 const FLOODED_BYTES: usize = 8 << 20;
 
+/// Quotas count connections that produce or consume. Where there is a login, one that does neither, and asks
+/// nothing for this long, is closed.
+const LOITERING: Duration = Duration::from_secs(60);
+
 pub struct Session {
     pub region: Arc<Region>,
     pub door: Arc<Door>,
@@ -34,6 +43,9 @@ pub struct Session {
     pub remote: Arc<Remote>,
     pub producers: HashMap<u64, Slot>,
     pub consumers: HashMap<u64, Slot>,
+    /// By tenant.
+    pub seats: HashMap<String, Weak<Seat>>,
+    last_request: Instant,
     pub requests: Arc<Semaphore>,
     /// Bounded by `requests`.
     pub prepared: mpsc::UnboundedSender<Prepared>,
@@ -43,7 +55,9 @@ pub struct Session {
 
 pub struct Slot {
     pub client: Arc<Client>,
-    pub topic: String,
+    /// The right that it was let in with, and must go on having.
+    pub need: Need,
+    pub _seat: Arc<Seat>,
     /// Unset while the attachment is being prepared.
     pub partition: Option<Arc<Handle>>,
 }
@@ -64,6 +78,8 @@ impl Session {
             remote,
             producers: HashMap::new(),
             consumers: HashMap::new(),
+            seats: HashMap::new(),
+            last_request: Instant::now(),
             requests: Arc::new(Semaphore::new(MAX_REQUESTS)),
             prepared,
             ready,
@@ -74,6 +90,7 @@ impl Session {
     pub(super) async fn run(&mut self, frames: &mut Frames<impl AsyncRead + Unpin>) -> Result<(), Ending> {
         let limit = self.region.config.max_message_bytes as usize + FRAME_ALLOWANCE;
         let room = Arc::new(Notify::new());
+        let mut rights = self.region.access.watch_rights();
         loop {
             // With too many requests in progress, no more are taken until one ends.
             let is_saturated = self.requests.available_permits() == 0;
@@ -85,6 +102,7 @@ impl Session {
                 continue;
             }
             tokio::select! {
+                _ = rights.changed() => self.dismiss_the_unauthorized().await,
                 Some(prepared) = self.ready.recv() => self.attach(prepared).await,
                 _ = self.requests.clone().acquire_owned(), if is_saturated => {}
                 filled = frames.fill(), if !is_saturated => {
@@ -104,7 +122,36 @@ impl Session {
         }
     }
 
+    pub fn caller(&self) -> Caller {
+        self.remote.login.borrow().caller.clone()
+    }
+
+    async fn dismiss_the_unauthorized(&mut self) {
+        let (caller, region) = (self.caller(), &self.region);
+        for (slots, dismiss) in [
+            (&mut self.producers, Client::dismiss_producer as fn(&Client)),
+            (&mut self.consumers, Client::dismiss_consumer),
+        ] {
+            let barred: Vec<_> = slots.extract_if(|_, slot| !region.allows(&caller, &slot.need)).collect();
+            for (_, slot) in barred {
+                if let Some(partition) = slot.attached() {
+                    partition.send(Op::Leave(slot.client.clone(), Departure::Dismissed, None)).await;
+                    dismiss(&slot.client);
+                }
+            }
+        }
+    }
+
     async fn handle(&mut self, command: Command, rest: Bytes) -> Result<(), Ending> {
+        if matches!(command, Command::Ping(_) | Command::Pong(_)) {
+            self.forget_closed();
+            let is_unused = self.producers.is_empty() && self.consumers.is_empty();
+            if is_unused && self.door.config.requires_login && self.last_request.elapsed() >= LOITERING {
+                return Err(Ending::Closed);
+            }
+        } else if !matches!(command, Command::Send(_) | Command::Ack(_) | Command::Flow(_) | Command::AuthResponse(_)) {
+            self.last_request = Instant::now();
+        }
         match command {
             Command::Send(send) => self.publish(send, rest).await?,
             Command::Flow(flow) => {
@@ -132,18 +179,19 @@ impl Session {
                 let slot = self.consumers.remove(&close.consumer_id);
                 self.close(slot, close.request_id).await;
             }
-            Command::Ping(_) => {
-                self.forget_closed();
-                self.remote.outbox.send(&pb::CommandPong {});
+            Command::Ping(_) => self.remote.outbox.send(&pb::CommandPong {}),
+            Command::Pong(_) => {}
+            Command::AuthResponse(answer) => {
+                let login = self.remote.login.borrow().clone();
+                self.remote.login.send_replace(login.renewed(&self.region, &self.door, &answer).await?);
             }
-            Command::Pong(_) => self.forget_closed(),
             Command::Lookup(lookup) => self.look_up(&lookup),
             Command::PartitionedMetadata(ask) => self.count_partitions(*ask),
             Command::GetTopicsOfNamespace(ask) => self.list_topics(ask),
             Command::GetSchema(ask) => self.get_schema(ask),
             Command::GetOrCreateSchema(ask) => self.get_or_create_schema(*ask),
             Command::Other(kind, body) => self.refuse_unsupported(kind, body)?,
-            Command::Connect(_) | Command::AuthResponse(_) => return Err(Ending::Misbehaved("it greeted twice")),
+            Command::Connect(_) => return Err(Ending::Misbehaved("it greeted twice")),
         }
         Ok(())
     }
@@ -195,6 +243,7 @@ impl Session {
         for slots in [&mut self.producers, &mut self.consumers] {
             slots.retain(|_, slot| !slot.client.is_closed());
         }
+        self.seats.retain(|_, seat| seat.strong_count() > 0);
     }
 
     async fn lease(&self, bytes: usize) -> Lease {

@@ -12,6 +12,13 @@ use super::rules;
 use crate::partition::Place;
 use crate::region::{Region, now};
 
+/// What a peer replicates counts against quota, but is never refused by it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Asker {
+    Here,
+    Peer,
+}
+
 impl Region {
     pub async fn change_tenant<T>(
         self: &Arc<Self>,
@@ -35,11 +42,17 @@ impl Region {
         directory.put(records::tenant_key(name), new.as_ref()).await?;
         self.note_drift(old.as_ref().map(|old| &old.claim), new.as_ref().map(|new| &new.claim));
         self.accounts.of(name).set_quota(new.as_ref().map(|record| record.spec.quota).unwrap_or_default());
+        // The operator then tries again the topics that did not fit.
+        let cap = |record: &Option<TenantRecord>| record.as_ref().and_then(|record| record.spec.quota.partitions);
+        if cap(&old).is_some() && cap(&old) != cap(&new) {
+            directory.memory.write().revision = rand::random();
+        }
         match new {
             Some(record) => directory.memory.write().tenants.insert(name.to_owned(), Arc::new(record)),
             None => directory.memory.write().tenants.remove(name),
         };
         drop(writing);
+        self.access.note_rights_changed();
         self.refresh(name, |topic| topic.tenant() == name).await;
         Ok(result)
     }
@@ -71,6 +84,7 @@ impl Region {
         self.note_drift(old.as_ref().map(|old| &old.claim), new.as_ref().map(|new| &new.claim));
         directory.memory.write().note_namespace(name, new);
         drop(writing);
+        self.access.note_rights_changed();
         self.refresh(name.tenant(), |topic| topic.namespace() == name).await;
         Ok(result)
     }
@@ -78,6 +92,15 @@ impl Region {
     /// `name` may be a partition's, and means its whole topic. Leaving `None` erases the topic's messages.
     pub async fn change_topic<T>(
         self: &Arc<Self>,
+        name: &TopicName,
+        edit: impl FnOnce(&mut Option<TopicRecord>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.change_topic_for(Asker::Here, name, edit).await
+    }
+
+    pub(super) async fn change_topic_for<T>(
+        self: &Arc<Self>,
+        asker: Asker,
         name: &TopicName,
         edit: impl FnOnce(&mut Option<TopicRecord>) -> Result<T, Error>,
     ) -> Result<T, Error> {
@@ -95,6 +118,11 @@ impl Region {
         let new = match new {
             Some(record) => {
                 rules::check_topic(name, old.as_ref(), &record)?;
+                let added = record.partitions.max(1) - old.as_ref().map_or(0, |old| old.partitions.max(1));
+                if added > 0 && asker == Asker::Here {
+                    let has = directory.census(name.tenant(), |census| census.partitions);
+                    self.accounts.of(name.tenant()).check_partitions(has + u64::from(added))?;
+                }
                 // A link creates a topic with its sender's incarnation.
                 TopicRecord { incarnation: incarnation.max(record.incarnation), least_tick, ..record }
             }
@@ -111,6 +139,12 @@ impl Region {
         drop(writing);
 
         let Some(old) = old else { return Ok(result) };
+        if new.is_erased && directory.tenant(name.tenant()).is_ok_and(|tenant| tenant.spec.quota.partitions.is_some()) {
+            directory.memory.write().revision = rand::random();
+        }
+        if new.is_erased || new.declared().is_some() {
+            self.drop_topic_permissions(name).await?;
+        }
         let partitions = name.partitions(old.partitions);
         self.accounts.of(name.tenant()).revisit_these(&partitions, incarnation);
         self.partitions.refresh_these(&partitions).await;

@@ -21,6 +21,8 @@ impl Region {
     pub async fn apply(self: &Arc<Self>, change: Change) -> Result<Outcome, Error> {
         let result = match change {
             Change::Federation(spec) => self.declare_federation(spec).await,
+            Change::Trust(spec) => self.declare_trust(spec).await,
+            Change::Grant { namespace, name, owner, spec } => self.declare_grant(namespace, name, owner, spec).await,
             Change::Tenant { name, owner, spec } => {
                 let set = |record: &mut TenantRecord| record.spec = spec.clone();
                 self.change_tenant(&name, |record| claim(record, |r| &mut r.claim, owner, &spec, set)).await
@@ -29,6 +31,7 @@ impl Region {
                 let set = |record: &mut NamespaceRecord| {
                     let earlier = record.claim.as_ref().map(|claim| &claim.declared.policies);
                     record.spec.policies = overlay(&record.spec.policies, earlier, &spec.policies);
+                    record.spec.rates = spec.rates;
                     record.spec.replication = spec.replication.clone();
                 };
                 self.change_namespace(&name, |record| claim(record, |r| &mut r.claim, owner, &spec, set)).await
@@ -48,9 +51,9 @@ impl Region {
         })
     }
 
-    /// The first page has the tenants and namespaces. `after` is the last topic that the page before looked at.
+    /// The first page has the grants, tenants and namespaces. `after` is the last topic that the page before looked at.
     pub async fn owned(&self, after: Option<TopicName>) -> Result<ObjectPage, Error> {
-        let mut objects = Vec::new();
+        let mut objects = if after.is_none() { self.directory.owned_grants() } else { Vec::new() };
         let mut add = |target: Target, owner: Option<&Owner>| {
             objects.extend(owner.map(|owner| Owned { target, owner: owner.clone() }));
         };
@@ -111,6 +114,7 @@ impl Region {
         let set = |record: &mut TopicRecord| {
             let earlier = record.claim.as_ref().map(|claim| &claim.declared);
             record.policies = overlay(&record.policies, earlier.map(|spec| &spec.policies), &spec.policies);
+            record.rates = spec.rates;
             // Partitions added by other means cannot be taken away, and that is no fault of an unchanged manifest.
             if earlier.is_none_or(|earlier| earlier.partitions != spec.partitions) {
                 record.partitions = spec.partitions;
@@ -126,6 +130,7 @@ impl Region {
         let result = match target {
             Target::Tenant(name) => self.change_tenant(name, |r| Ok(disown(r, |r| &mut r.claim, owner))).await,
             Target::Namespace(name) => self.change_namespace(name, |r| Ok(disown(r, |r| &mut r.claim, owner))).await,
+            Target::Grant(namespace, name) => self.end_grant(namespace, name, owner).await,
             Target::Topic(name) => self.change_topic(name, |r| Ok(disown(r, |r| &mut r.claim, owner))).await,
         };
         result.or_else(|error| if error.kind == Kind::NotFound { Ok(Outcome::Unchanged) } else { Err(error) })

@@ -5,6 +5,7 @@
 
 mod changes;
 mod declare;
+mod grants;
 pub mod records;
 mod replicas;
 mod rules;
@@ -21,7 +22,7 @@ use geminga_api::names::{Domain, NamespaceName, TopicName};
 use geminga_core::{Error, Kind};
 use geminga_stores::{Catalog, Change, Expect, Lifetime, MAX_VALUE_BYTES};
 use parking_lot::RwLock;
-use records::{NamespaceRecord, REGION_KEY, RegionRecord, TenantRecord, TopicRecord};
+use records::{GrantRecord, NamespaceRecord, REGION_KEY, RegionRecord, TenantRecord, TopicRecord};
 pub use rules::check_policies;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -43,6 +44,7 @@ pub struct Directory {
 struct Memory {
     tenants: BTreeMap<String, Arc<TenantRecord>>,
     namespaces: BTreeMap<NamespaceName, Arc<NamespaceRecord>>,
+    grants: HashMap<NamespaceName, BTreeMap<String, GrantRecord>>,
     census: HashMap<String, Census>,
     /// Random, and new whenever the operator should apply everything again.
     revision: u64,

@@ -2,6 +2,8 @@
 //!
 //! ```text
 //! region                                                  this store's identity and its Federation
+//! trust                                                   whose word counts for who a client is
+//! grants/<tenant> <namespace> <name>
 //! tenants/<tenant>
 //! namespaces/<tenant>/<namespace>
 //! topics/<tenant>/<namespace>/<domain>/<topic>
@@ -11,10 +13,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
+use geminga_api::access::GrantSpec;
 use geminga_api::control::Owner;
 use geminga_api::names::{Domain, NamespaceName, TopicName};
 use geminga_api::policies::Policies;
-use geminga_api::spec::{FederationSpec, NamespaceSpec, Peer, TenantSpec, TopicSpec};
+use geminga_api::spec::{FederationSpec, NamespaceSpec, Peer, Rates, TenantSpec, TopicSpec};
+use geminga_core::rights::Permissions;
 use geminga_core::{Error, Kind};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -22,6 +26,7 @@ use serde::{Deserialize, Serialize};
 const FORMAT: u32 = 1;
 
 pub const REGION_KEY: &str = "region";
+pub const TRUST_KEY: &str = "trust";
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -69,7 +74,9 @@ pub struct NamespaceRecord {
     pub claim: Option<Claim<NamespaceSpec>>,
     pub spec: NamespaceSpec,
     /// The actions that REST has granted to each role.
-    pub permissions: BTreeMap<String, BTreeSet<String>>,
+    pub permissions: Permissions,
+    /// The same for its topics. They are here so that checking a right reads only memory.
+    pub topic_permissions: BTreeMap<TopicName, Permissions>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -79,6 +86,7 @@ pub struct TopicRecord {
     /// 0 is a plain topic.
     pub partitions: u32,
     pub policies: Policies,
+    pub rates: Rates,
     pub properties: BTreeMap<String, String>,
     /// What the older partitions had when the topic grew. A partition starts life with these.
     pub inherited_subscriptions: BTreeSet<String>,
@@ -101,12 +109,24 @@ impl TopicRecord {
     }
 }
 
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct GrantRecord {
+    pub namespace: NamespaceName,
+    pub name: String,
+    pub owner: Owner,
+    pub spec: GrantSpec,
+}
+
 pub fn owner<S>(claim: &Option<Claim<S>>) -> Option<&Owner> {
     claim.as_ref()?.owner.as_ref()
 }
 
 pub fn is_orphan<S>(claim: &Option<Claim<S>>) -> bool {
     claim.as_ref().is_some_and(|claim| claim.owner.is_none())
+}
+
+pub fn grant_key(namespace: &NamespaceName, name: &str) -> String {
+    format!("grants/{} {} {name}", namespace.tenant(), namespace.local())
 }
 
 pub fn tenant_key(name: &str) -> String {

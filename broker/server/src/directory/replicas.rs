@@ -9,6 +9,7 @@ use geminga_core::link::frame::Open;
 use geminga_core::link::{Fitting, Shape, fit};
 use geminga_core::{Error, Kind};
 
+use super::changes::Asker;
 use super::records::{self, TopicRecord};
 use super::schemas::{MAX_VERSIONS, SchemaRecord};
 use crate::partition::Place;
@@ -37,8 +38,10 @@ impl Region {
             });
             match fit(open, shape, sender, &self.config.region)? {
                 Fitting::Nothing => return Ok(()),
-                Fitting::Create => self.change_topic(name, |old| Ok(_ = old.get_or_insert(fresh.clone()))).await?,
-                Fitting::Grow => self.grow_topic(name, open.partitions).await?,
+                Fitting::Create => {
+                    self.change_topic_for(Asker::Peer, name, |old| Ok(_ = old.get_or_insert(fresh.clone()))).await?
+                }
+                Fitting::Grow => self.grow_topic_for(Asker::Peer, name, open.partitions).await?,
             }
         }
         Err(Kind::NotReady.because("the topic is being changed; wait a moment"))

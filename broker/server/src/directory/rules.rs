@@ -3,7 +3,9 @@
 
 use geminga_api::names::{Domain, TopicName, check_segment, check_subscription};
 use geminga_api::policies::{Policies, Rate};
-use geminga_api::spec::{FederationSpec, MAX_PARTITIONS, MAX_REGION_ID, NamespaceSpec, ReplicationMode, TenantSpec};
+use geminga_api::spec::{
+    FederationSpec, MAX_PARTITIONS, MAX_REGION_ID, NamespaceSpec, Rates, ReplicationMode, TenantSpec,
+};
 use geminga_core::{Error, Kind};
 
 use super::records::{RegionRecord, TopicRecord};
@@ -17,6 +19,10 @@ fn check_rate(rate: Rate) -> Result<(), Error> {
     require(!is_zero, Kind::Invalid, "a rate of 0 would let nothing through; leave it out for no limit")
 }
 
+fn check_rates(rates: Rates) -> Result<(), Error> {
+    check_rate(rates.publish).and(check_rate(rates.dispatch))
+}
+
 fn check_partitions(count: u32) -> Result<(), Error> {
     require(count <= MAX_PARTITIONS, Kind::Invalid, format!("a topic may have at most {MAX_PARTITIONS} partitions"))
 }
@@ -28,11 +34,12 @@ pub fn check_policies(policies: &Policies) -> Result<(), Error> {
 
 pub fn check_tenant(spec: &TenantSpec) -> Result<(), Error> {
     spec.regions.iter().try_for_each(|region| check_segment(region, "region name"))?;
-    check_rate(spec.quota.publish)
+    check_rates(Rates { publish: spec.quota.publish, dispatch: spec.quota.dispatch })
 }
 
 pub fn check_namespace(old: Option<&NamespaceSpec>, new: &NamespaceSpec) -> Result<(), Error> {
     check_policies(&new.policies)?;
+    check_rates(new.rates)?;
     let mode = |spec: &NamespaceSpec| spec.replication.as_ref().map(|replication| replication.mode);
     match (old.and_then(mode), mode(new)) {
         (Some(was), None) => Err(Kind::NotAllowed.because(format!(
@@ -46,6 +53,7 @@ pub fn check_namespace(old: Option<&NamespaceSpec>, new: &NamespaceSpec) -> Resu
 
 pub fn check_topic(name: &TopicName, old: Option<&TopicRecord>, new: &TopicRecord) -> Result<(), Error> {
     check_policies(&new.policies)?;
+    check_rates(new.rates)?;
     check_partitions(new.partitions)?;
     // Each partition's name must be a valid name too, or its logs could not be found again.
     name.with_partition(new.partitions.saturating_sub(1)).to_string().parse::<TopicName>()?;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use geminga_api::names::{Domain, TopicName};
 use geminga_api::policies::Policies;
-use geminga_api::spec::{NamespaceSpec, ReplicationMode, TenantSpec};
+use geminga_api::spec::{NamespaceSpec, Rates, ReplicationMode, TenantSpec};
 use geminga_core::{Error, Kind};
 
 use super::records::TopicRecord;
@@ -15,6 +15,8 @@ pub struct Settings {
     pub record: TopicRecord,
     /// The topic's, else the namespace's, else the broker's.
     pub policies: Policies,
+    /// The tenant's, the namespace's and the topic's. All of them hold.
+    pub rates: [Rates; 3],
     /// Why this region takes no producers for it, if it takes none.
     pub detached: Option<Error>,
     /// The other regions that get its entries.
@@ -32,7 +34,9 @@ impl Region {
                 name.namespace()
             ))
         });
+        let quota = tenant.spec.quota;
         Ok(Settings {
+            rates: [Rates { publish: quota.publish, dispatch: quota.dispatch }, namespace.spec.rates, record.rates],
             policies: record.policies.or(&namespace.spec.policies).or(&self.config.policies),
             peers: self.peers_of(name)?,
             detached,

@@ -7,6 +7,7 @@ use geminga_api::names::TopicName;
 use geminga_api::policies::AutoCreate;
 use geminga_core::{Error, Kind};
 
+use super::changes::Asker;
 use super::no_such_topic;
 use super::records::TopicRecord;
 use crate::connection::no_transactions;
@@ -63,6 +64,15 @@ impl Region {
     }
 
     pub async fn grow_topic(self: &Arc<Self>, name: &TopicName, partitions: u32) -> Result<(), Error> {
+        self.grow_topic_for(Asker::Here, name, partitions).await
+    }
+
+    pub(super) async fn grow_topic_for(
+        self: &Arc<Self>,
+        asker: Asker,
+        name: &TopicName,
+        partitions: u32,
+    ) -> Result<(), Error> {
         let inherited = self.inheritance(name, partitions).await?;
         let edit = |record: &mut Option<TopicRecord>| {
             let record = record.as_mut().ok_or_else(|| no_such_topic(name))?;
@@ -70,7 +80,7 @@ impl Region {
             record.inherited_subscriptions = inherited.unwrap_or_else(|| record.inherited_subscriptions.clone());
             Ok(())
         };
-        self.change_topic(name, edit).await
+        self.change_topic_for(asker, name, edit).await
     }
 
     /// If the topic is about to grow, the subscriptions that its new partitions must have. Without them, what is

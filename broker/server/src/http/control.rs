@@ -79,11 +79,12 @@ async fn state(State(region): State<Arc<Region>>) -> Json<RegionState> {
     let record = region.directory.region().borrow().clone();
     let tenants = region.directory.tenants().into_keys().map(|name| {
         let account = region.accounts.of(&name);
-        let storage_bytes = account.books().bytes();
+        let (storage_bytes, connections) = account.totals();
         let (partitions, orphans) = region.directory.census(&name, |census| {
             (census.partitions, census.orphans.iter().take(MAX_ORPHANS_LISTED).cloned().collect())
         });
-        TenantState { name, storage_bytes, partitions, blocked: account.blocked().map(|error| error.message), orphans }
+        let blocked = account.blocked().or_else(|| account.exhausted(partitions)).map(|error| error.message);
+        TenantState { name, storage_bytes, partitions, connections, blocked, orphans }
     });
     Json(RegionState {
         name: region.config.region.clone(),

@@ -19,9 +19,11 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tokio::io::{AsyncRead, AsyncWrite};
+use rustls::pki_types::CertificateDer;
 use tokio::time::timeout;
+use tokio_rustls::TlsAcceptor;
 
+use crate::access::tls;
 use crate::listen::{Door, Socket};
 use crate::region::Region;
 
@@ -42,9 +44,13 @@ pub struct Failure {
     pub reason: String,
 }
 
-/// The broker's end of a request's connection.
-#[derive(Debug, Clone, Copy)]
-struct LocalAddress(SocketAddr);
+/// What a request came in on.
+#[derive(Clone)]
+struct Connection {
+    /// The broker's end.
+    local: SocketAddr,
+    certificates: Arc<[CertificateDer<'static>]>,
+}
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
@@ -69,7 +75,7 @@ pub fn client_routes(door: Arc<Door>) -> Routes {
     Router::new().fallback(rest::answer).layer(Extension(Arc::new(rest::Api::new(door))))
 }
 
-pub fn serve(region: &Arc<Region>, socket: Socket, routes: Routes) {
+pub fn serve(region: &Arc<Region>, socket: Socket, tls: Option<TlsAcceptor>, routes: Routes) {
     let routes = routes
         .route("/healthz", get(async || "ok"))
         .route("/readyz", get(ready))
@@ -77,20 +83,21 @@ pub fn serve(region: &Arc<Region>, socket: Socket, routes: Routes) {
         .with_state(region.clone());
     let (shared, bound) = (region.clone(), socket.address);
     socket.accept_at_most(MAX_CONNECTIONS, region, move |stream| {
-        let local = LocalAddress(stream.local_addr().unwrap_or(bound));
-        serve_connection(shared.clone(), routes.clone(), local, stream)
+        let (region, routes, tls) = (shared.clone(), routes.clone(), tls.clone());
+        async move {
+            let local = stream.local_addr().unwrap_or(bound);
+            if let Some(Ok(secured)) = region.stopping.run_until_cancelled(tls::secure(tls.as_ref(), stream)).await {
+                let connection = Connection { local, certificates: secured.certificates };
+                serve_connection(region, routes, connection, secured.stream).await;
+            }
+        }
     });
 }
 
-async fn serve_connection(
-    region: Arc<Region>,
-    routes: Router,
-    local: LocalAddress,
-    stream: impl AsyncRead + AsyncWrite + Unpin,
-) {
+async fn serve_connection(region: Arc<Region>, routes: Router, about: Connection, stream: Box<dyn tls::Stream>) {
     let routes = TowerToHyperService::new(routes);
     let service = service_fn(move |mut request: Request<hyper::body::Incoming>| {
-        request.extensions_mut().insert(local);
+        request.extensions_mut().insert(about.clone());
         routes.call(request)
     });
     let connection = http1::Builder::new()

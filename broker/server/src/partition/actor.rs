@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use super::registry::stopping;
 use super::{Joining, Op, Partition, no_such_consumer};
 use crate::connection::Client;
+use crate::pace::clock;
 use crate::region::{Region, now};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -56,10 +57,17 @@ impl Partition {
                 return Ok(());
             }
         }
-        self.meter.set_rate(self.settings.policies.publish_rate.unwrap_or_default());
+        self.take_up_rates();
         self.create_declared_subscriptions().await?;
         self.stir_all();
         self.upkeep().await
+    }
+
+    pub(super) fn take_up_rates(&mut self) {
+        (self.publish_pace, self.dispatch_pace) = self.region.meters.paces(&self.place.name, &self.settings);
+        // A turn that was given at a lower rate may be far off.
+        let latest = clock() + self.dispatch_pace.wait();
+        self.subscriptions.values_mut().for_each(|sub| sub.turn = sub.turn.map(|turn| turn.min(latest)));
     }
 
     /// Closes the partition's clients, who then reconnect.
@@ -160,13 +168,16 @@ impl Partition {
     }
 
     fn next_deadline(&self) -> Option<Duration> {
-        let held = self.held.front().map(|(due, _)| due.saturating_sub(self.account.clock()));
+        let paced = self.held.front().map(|(due, _)| *due).into_iter().chain(self.dispatch_due);
         let delayed = self.delays.next_due().map(|due| Duration::from_millis(due.saturating_sub(now()).min(60_000)));
-        held.into_iter().chain(delayed).min()
+        paced.map(|due| due.saturating_sub(clock())).chain(delayed).min()
     }
 
     async fn wake(&mut self, is_tick: bool) -> Result<(), Error> {
         self.release_held().await;
+        if self.dispatch_due.take_if(|due| *due <= clock()).is_some() {
+            self.stir_all();
+        }
         self.release_delayed().await?;
         if is_tick { self.tick().await } else { Ok(()) }
     }

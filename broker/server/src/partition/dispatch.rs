@@ -15,6 +15,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use super::Partition;
 use super::reading::{self, READ_BYTES};
+use crate::pace::clock;
 use crate::region::{now, storage_error};
 
 pub const DEFAULT_MAX_UNACKED: u32 = 50_000;
@@ -117,7 +118,13 @@ impl Partition {
         let is_congested =
             |key| self.consumers.get(&key).is_none_or(|c| c.client.remote.outbox.is_congested(&self.room));
         sub.machine.note_congestion(is_congested);
+        let pace = &self.dispatch_pace;
         while let Some(offset) = sub.machine.wanted(view) {
+            // Each waits out the debt as it stood after its own last delivery, so that all take turns.
+            if pace.is_limited() && *sub.turn.get_or_insert_with(|| clock() + pace.wait()) > clock() {
+                self.dispatch_due = self.dispatch_due.into_iter().chain(sub.turn).min();
+                return;
+            }
             let compacted =
                 view.compacted.filter(|compacted| offset < compacted.horizon && sub.machine.reads_compacted());
             let Some(entry) = batch.get(offset, compacted.is_some()) else {
@@ -140,6 +147,10 @@ impl Partition {
             outbox.send_with(&command, entry.message.framed());
             for traffic in [&mut consumer.traffic, &mut sub.traffic, &mut self.traffic_out] {
                 traffic.add(delivery.messages.into(), entry.bytes(), view.now);
+            }
+            if pace.is_limited() {
+                pace.book(entry.bytes(), delivery.messages.into());
+                sub.turn = Some(clock() + pace.wait());
             }
             if outbox.is_congested(&self.room) {
                 sub.machine.note_congestion(|key| {

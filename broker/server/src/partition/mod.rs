@@ -40,7 +40,6 @@ use geminga_core::dedup::Dedup;
 use geminga_core::delays::Delays;
 use geminga_core::entry::Header;
 use geminga_core::producers::Producers;
-use geminga_core::rate::Meter;
 use geminga_core::subscription::Subscription;
 use geminga_core::tally::Tally;
 use geminga_core::{ClientKey, Error, Millis};
@@ -55,6 +54,7 @@ use traffic::Traffic;
 use crate::account::{Account, Usage};
 use crate::connection::Client;
 use crate::directory::Settings;
+use crate::pace::Pace;
 use crate::region::Region;
 
 pub struct Partition {
@@ -74,9 +74,12 @@ pub struct Partition {
 
     access: Producers,
     producers: HashMap<ClientKey, Producer>,
-    /// Sends waiting for a rate limit, with when each may go on the account's clock.
+    /// Sends waiting for a rate limit, with when each may go on the meters' clock.
     held: VecDeque<(Duration, Publish)>,
-    meter: Meter,
+    publish_pace: Pace,
+    dispatch_pace: Pace,
+    /// When the first subscription that waits for its rate limit may go on.
+    dispatch_due: Option<Duration>,
     /// Set while a backlog quota stops producers.
     backlog_block: Option<Error>,
     /// Gathered since the last append.
@@ -127,6 +130,8 @@ struct Sub {
     is_durable: bool,
     is_reading: bool,
     is_stirred: bool,
+    /// When its next delivery is paid for, once a rate limit has given it a turn.
+    turn: Option<Duration>,
     /// A reader that was closed for a seek must find its cursor again when it reconnects before this.
     kept_until: Millis,
     traffic: Traffic,
@@ -176,6 +181,7 @@ impl Sub {
             is_durable,
             is_reading: false,
             is_stirred: false,
+            turn: None,
             kept_until: 0,
             traffic: Traffic::default(),
             acks: Traffic::default(),

@@ -131,7 +131,9 @@ impl Partition {
             compacted,
             producers: Default::default(),
             held: VecDeque::new(),
-            meter: Default::default(),
+            publish_pace: Default::default(),
+            dispatch_pace: Default::default(),
+            dispatch_due: None,
             backlog_block: None,
             group: Vec::new(),
             group_bytes: 0,
@@ -165,7 +167,7 @@ impl Partition {
         // The log may have been trimmed behind acks or expiry that a crash then lost.
         let gone = Ack::Below(self.earliest());
         self.subscriptions.values_mut().for_each(|sub| _ = sub.machine.ack(&gone, now));
-        self.meter.set_rate(self.settings.policies.publish_rate.unwrap_or_default());
+        self.take_up_rates();
         if is_new {
             for name in self.settings.record.inherited_subscriptions.clone() {
                 self.ensure_subscription(&name, self.start)?;

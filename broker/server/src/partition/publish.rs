@@ -14,6 +14,7 @@ use super::dispatch::Batch;
 use super::producers::{Farewell, Goodbye};
 use super::{Partition, Publish};
 use crate::connection::{Client, Lease};
+use crate::pace::clock;
 use crate::region::{now, storage_error};
 
 /// The longest that a send waits for a rate limit, well inside clients' 30-second timeout. A producer that is
@@ -54,8 +55,7 @@ impl Receipt {
 impl Partition {
     /// How long a send made now would wait.
     pub fn throttle(&self) -> Duration {
-        let clock = self.account.clock();
-        self.account.books().meter.wait(clock).max(self.meter.wait(clock))
+        self.publish_pace.wait()
     }
 
     pub(super) fn deduplicates(&self) -> bool {
@@ -66,34 +66,26 @@ impl Partition {
         let key = publish.producer.key;
         let Some(producer) = self.producers.get_mut(&key).filter(|p| p.is_ready && p.goodbye.is_none()) else { return };
         let (bytes, messages) = (publish.message.framed().len(), publish.message.summary().messages().into());
-        let clock = self.account.clock();
-        let turn = {
-            let mut books = self.account.books();
-            let wait = books.meter.wait(clock).max(self.meter.wait(clock));
-            // A held send moves to its tenant's allowance, so that it does not stall others on its connection.
-            let hold = (!wait.is_zero() || producer.held > 0)
-                .then(|| self.account.held_bytes.clone().try_acquire_many_owned(bytes as u32 + 512).ok());
-            let is_taken = wait <= MAX_THROTTLE && !matches!(hold, Some(None));
-            if is_taken {
-                books.meter.book(clock, bytes as u64, messages);
-                self.meter.book(clock, bytes as u64, messages);
-            }
-            is_taken.then_some((wait, hold.flatten()))
-        };
-        match turn {
-            None => self.end_producer(key, Goodbye::Dismissed).await,
-            Some((_, None)) => self.accept(publish).await,
-            Some((wait, permit)) => {
+        let wait = self.publish_pace.wait();
+        if wait.is_zero() && producer.held == 0 {
+            self.publish_pace.book(bytes as u64, messages);
+            return self.accept(publish).await;
+        }
+        // A held send moves to its tenant's allowance, so that it does not stall others on its connection.
+        match self.account.held_bytes.clone().try_acquire_many_owned(bytes as u32 + 512) {
+            Ok(permit) if wait <= MAX_THROTTLE => {
+                self.publish_pace.book(bytes as u64, messages);
                 producer.held += 1;
-                publish.lease = Lease { _permits: [permit, None] };
+                publish.lease = Lease { _permits: [Some(permit), None] };
                 publish.message = publish.message.detached();
-                self.held.push_back((clock + wait, publish));
+                self.held.push_back((clock() + wait, publish));
             }
+            _ => self.end_producer(key, Goodbye::Dismissed).await,
         }
     }
 
     pub(super) async fn release_held(&mut self) {
-        let clock = self.account.clock();
+        let clock = clock();
         while let Some((_, publish)) = self.held.pop_front_if(|(due, _)| *due <= clock) {
             let key = publish.producer.key;
             self.accept(publish).await;

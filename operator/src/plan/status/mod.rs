@@ -181,6 +181,7 @@ impl<'a> Judge<'a> {
             Target::Namespace(name) => {
                 Draft::new(json!(TopicNamespaceStatus { name: Some(name.to_string()), ..Default::default() }), health)
             }
+            Target::Grant(..) => Draft::new(json!({}), health),
             Target::Topic(name) => {
                 let stalled = health.as_ref().is_err_and(|problem| problem.severity == Severity::Stalled);
                 let extra = if stalled { None } else { links::replicating(name, &binding.replicated_in, &serving) };
@@ -241,6 +242,7 @@ impl<'a> Judge<'a> {
                 Target::Tenant(name) => name.clone(),
                 Target::Namespace(name) => name.to_string(),
                 Target::Topic(name) => name.to_string(),
+                Target::Grant(..) => orphan.to_string(),
             }));
         }
         TenantStatus { usage, orphans: orphans.into_iter().take(MAX_ORPHANS).collect(), ..Default::default() }

@@ -8,14 +8,17 @@ use std::sync::Arc;
 use axum::body::Bytes;
 use axum::http::uri::Authority;
 use geminga_api::names::{Domain, NamespaceName, TopicName};
+use geminga_core::rights::Need;
 use serde_json::Value;
 
 use super::table::{Captures, Scope};
 use super::{Api, Failure, malformed, quoted};
+use crate::access::Caller;
 use crate::region::Region;
 
 pub struct Call {
     pub region: Arc<Region>,
+    pub caller: Caller,
     pub api: Arc<Api>,
     pub local: SocketAddr,
     /// The `Host` header.
@@ -27,6 +30,11 @@ pub struct Call {
 }
 
 impl Call {
+    /// Listings show only these.
+    pub fn may_see(&self, topic: &TopicName) -> bool {
+        self.region.allows(&self.caller, &Need::LookUp(topic.clone()))
+    }
+
     pub fn tenant(&self) -> &str {
         self.scope.tenant.as_deref().expect("the route's pattern has a tenant")
     }

@@ -13,6 +13,7 @@ use serde_json::json;
 use super::table::Right::{Login, Lookup, Superuser};
 use super::{Answer, Call, Failure, Table, fail, invalid, quoted, reply, unsupported};
 use crate::directory::records::REGION_KEY;
+use crate::listen::schemes;
 use crate::region::{Region, storage_error};
 
 pub fn add(table: &mut Table) {
@@ -58,17 +59,21 @@ pub fn unknown(region: &Region, names: &BTreeSet<String>) -> Option<String> {
 
 async fn look_up(call: Call) -> Answer {
     call.region.directory.namespace(call.namespace())?;
-    let address = match call.parameter("listenerName").filter(|name| *name != call.api.door.config.name) {
-        None => address(&call),
+    let (address, has_tls) = match call.parameter("listenerName").filter(|name| *name != call.api.door.config.name) {
+        None => (address(&call), call.api.door.tls.is_some()),
         Some(name) => {
             let listener = call.region.config.listeners.iter().find(|listener| listener.name == name);
             let missing = || invalid("the broker has no listener of that name; leave the listener name out");
-            address_of(&call, listener.ok_or_else(missing)?)
+            listener.map(|listener| (address_of(&call, listener), listener.tls.is_some())).ok_or_else(missing)?
         }
     };
-    let url = pulsar_url(&address);
-    // The C++ client needs both keys, even when there is no TLS.
-    reply(json!({"brokerUrl": url, "brokerUrlTls": "", "nativeUrl": url, "httpUrl": http_url(&address)}))
+    let (url, http) = (pulsar_url(&address, has_tls), http_url(&address, has_tls));
+    // The C++ client needs both keys, whichever it uses.
+    reply(if has_tls {
+        json!({"brokerUrl": "", "brokerUrlTls": url, "nativeUrl": "", "httpUrlTls": http})
+    } else {
+        json!({"brokerUrl": url, "brokerUrlTls": "", "nativeUrl": url, "httpUrl": http})
+    })
 }
 
 async fn cluster(call: Call) -> Answer {
@@ -77,7 +82,10 @@ async fn cluster(call: Call) -> Answer {
         return reply(json!({}));
     }
     let address = address(&call);
-    reply(json!({"serviceUrl": http_url(&address), "brokerServiceUrl": pulsar_url(&address)}))
+    let has_tls = call.api.door.tls.is_some();
+    let (http, pulsar) =
+        if has_tls { ("serviceUrlTls", "brokerServiceUrlTls") } else { ("serviceUrl", "brokerServiceUrl") };
+    reply(json!({http: http_url(&address, has_tls), pulsar: pulsar_url(&address, has_tls)}))
 }
 
 async fn active_brokers(call: Call) -> Answer {
@@ -89,7 +97,7 @@ async fn active_brokers(call: Call) -> Answer {
 
 async fn leader(call: Call) -> Answer {
     let address = address(&call);
-    reply(json!({"brokerId": broker_id(&address), "serviceUrl": http_url(&address)}))
+    reply(json!({"brokerId": broker_id(&address), "serviceUrl": http_url(&address, call.api.door.tls.is_some())}))
 }
 
 async fn health(call: Call) -> Answer {
@@ -137,10 +145,10 @@ fn broker_id(address: &Advertised) -> String {
     format!("{}:{}", address.host, address.http_port)
 }
 
-fn http_url(address: &Advertised) -> String {
-    format!("http://{}", broker_id(address))
+fn http_url(address: &Advertised, has_tls: bool) -> String {
+    format!("{}://{}", schemes(has_tls).1, broker_id(address))
 }
 
-fn pulsar_url(address: &Advertised) -> String {
-    format!("pulsar://{}:{}", address.host, address.port)
+fn pulsar_url(address: &Advertised, has_tls: bool) -> String {
+    format!("{}://{}:{}", schemes(has_tls).0, address.host, address.port)
 }

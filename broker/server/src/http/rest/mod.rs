@@ -10,6 +10,7 @@ mod clusters;
 mod messages;
 mod namespaces;
 mod partitions;
+mod permissions;
 mod policies;
 mod policy_forms;
 mod schemas;
@@ -31,7 +32,8 @@ use serde::Serialize;
 use table::Table;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::{Failure, LocalAddress};
+use super::{Connection, Failure};
+use crate::access::Credentials;
 use crate::listen::Door;
 use crate::region::Region;
 
@@ -47,6 +49,7 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
         clusters::add,
         tenants::add,
         namespaces::add,
+        permissions::add,
         policies::add,
         topics::add,
         subscriptions::add,
@@ -96,17 +99,26 @@ impl Api {
 pub(super) async fn answer(
     State(region): State<Arc<Region>>,
     Extension(api): Extension<Arc<Api>>,
-    Extension(LocalAddress(local)): Extension<LocalAddress>,
+    Extension(Connection { local, certificates }): Extension<Connection>,
     request: Request,
 ) -> Answer {
     let (head, body) = request.into_parts();
+    let credentials = Credentials { token: head.headers.get(header::AUTHORIZATION).map(bearer_token), certificates };
+    let caller = region.access.log_in(&api.door.config, &credentials).await?;
     let (route, path) = TABLE.find(&head.method, head.uri.path())?;
     let scope = path.scope()?;
     tracing::debug!(method = %head.method, route = route.pattern, right = ?route.right, ?scope, "a REST call");
+    region.authorize(&caller, &route.right.within(&scope))?;
     let query = route.parameters(head.uri.query().unwrap_or_default())?;
     let (body, _share) = api.read(&region, body).await?;
     let host = head.headers.get(header::HOST).and_then(|host| host.to_str().ok()?.parse().ok());
-    (route.handler)(Call { region, api, local, host, scope, path, query, body }).await
+    (route.handler)(Call { region, caller, api, local, host, scope, path, query, body }).await
+}
+
+/// Any other scheme gives text that is no token, and so is refused rather than taken for no login.
+fn bearer_token(authorization: &header::HeaderValue) -> String {
+    let parts = authorization.to_str().ok().and_then(|text| text.split_once(' '));
+    parts.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, token)| token.trim()).to_owned()
 }
 
 fn fail(status: StatusCode, reason: impl Into<String>) -> Failure {

@@ -14,7 +14,7 @@ use super::body::{Fields, parse};
 use super::table::NAMESPACE;
 use super::table::Right::{Consume, Lookup, Superuser, TenantAdmin};
 use super::{Answer, Call, Failure, Table, clusters, done, fail, invalid, malformed, partitions, policies};
-use super::{quoted, reply, topics, unsupported};
+use super::{permissions, quoted, reply, topics};
 use crate::directory::records::NamespaceRecord;
 use crate::partition::Skip;
 use crate::region::Region;
@@ -31,11 +31,6 @@ pub fn add(table: &mut Table) {
     namespace.add("GET /topics", Lookup, list_topics).taking(&["mode", "includeSystemTopic"]);
     namespace.add("GET /replication", TenantAdmin, get_replication);
     namespace.add("POST /replication", Superuser, set_replication);
-    namespace.add("GET /permissions", TenantAdmin, get_permissions);
-    namespace.add("POST /permissions/{role}", TenantAdmin, grant);
-    namespace.add("DELETE /permissions/{role}", TenantAdmin, async |_| {
-        Err(unsupported("the broker has no login, so revoking a role would keep nobody out; restrict its network"))
-    });
     namespace.add("PUT /unload", TenantAdmin, unload);
     namespace.add("POST /clearBacklog", TenantAdmin, clear_backlog);
     namespace.add("POST /clearBacklog/{plain_subscription}", Consume, clear_backlog);
@@ -52,8 +47,7 @@ async fn get(call: Call) -> Answer {
     let record = call.region.directory.namespace(call.namespace())?;
     let mut document = policies::document(&record.spec.policies, &call.region.config.region);
     document["replication_clusters"] = json!(replication_clusters(&call.region, &record));
-    document["auth_policies"] =
-        json!({"namespace_auth": record.permissions, "destination_auth": {}, "subscription_auth_roles": {}});
+    document["auth_policies"] = permissions::document(&record);
     reply(document)
 }
 
@@ -66,7 +60,7 @@ async fn create(call: Call) -> Answer {
     }
     if let Some(mut auth) = fields.take::<Fields>("auth_policies")? {
         for (role, granted) in auth.take::<BTreeMap<String, Value>>("namespace_auth")?.unwrap_or_default() {
-            fresh.permissions.insert(role, actions(granted)?);
+            fresh.permissions.insert(role, permissions::actions(granted)?);
         }
         auth.finish()?;
     }
@@ -176,26 +170,6 @@ fn check_regions(call: &Call, regions: &BTreeSet<String>) -> Result<(), Failure>
     clusters::unknown(&call.region, regions)
         .or(barred)
         .map_or(Ok(()), |reason| Err(fail(StatusCode::FORBIDDEN, reason)))
-}
-
-async fn get_permissions(call: Call) -> Answer {
-    reply(&call.region.directory.namespace(call.namespace())?.permissions)
-}
-
-async fn grant(call: Call) -> Answer {
-    let (role, actions) = (call.segment("role").to_owned(), actions(call.json()?)?);
-    change(&call.region, call.namespace(), |record| record.permissions.insert(role, actions)).await?;
-    done()
-}
-
-fn actions(value: Value) -> Result<BTreeSet<String>, Failure> {
-    let actions: BTreeSet<String> = parse(value, "a role's actions")?;
-    match actions.iter().find(|action| !matches!(action.as_str(), "produce" | "consume")) {
-        Some(other) => {
-            Err(unsupported(format!("the action {} is not supported; grant produce or consume", quoted(other))))
-        }
-        None => Ok(actions),
-    }
 }
 
 async fn unload(call: Call) -> Answer {

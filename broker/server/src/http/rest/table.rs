@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use axum::http::{Method, StatusCode};
 use futures::future::BoxFuture;
 use geminga_api::names::{Domain, NamespaceName, TopicName, check_segment, check_subscription};
+use geminga_core::rights::Need;
 use percent_encoding::percent_decode_str;
 
 use super::{Answer, Call, Failure, fail, malformed, quoted, unsupported};
@@ -58,6 +59,22 @@ pub struct Section<'a> {
 /// A path's variable segments, decoded, by their names in the pattern.
 #[derive(Debug)]
 pub struct Captures(BTreeMap<&'static str, String>);
+
+impl Right {
+    /// Where the scope is wider than the right is meant for, it takes the scope's owner.
+    pub fn within(self, scope: &Scope) -> Need {
+        match (self, scope.topic.clone(), scope.namespace.clone(), scope.tenant.clone()) {
+            (Self::Login, ..) => Need::Login,
+            (Self::Superuser, ..) | (.., None) => Need::Administrator,
+            (Self::Lookup, Some(topic), ..) => Need::LookUp(topic),
+            (Self::Produce, Some(topic), ..) => Need::Produce(topic),
+            (Self::Consume, Some(topic), ..) => Need::Consume(topic, scope.subscription.clone()),
+            (Self::Lookup, None, Some(namespace), _) => Need::List(namespace),
+            (_, _, Some(namespace), _) => Need::NamespaceOwner(namespace),
+            (_, _, None, Some(tenant)) => Need::TenantOwner(tenant),
+        }
+    }
+}
 
 impl Table {
     pub fn under(&mut self, base: &'static str) -> Section<'_> {

@@ -9,7 +9,7 @@ use super::body::Fields;
 use super::table::Right::Superuser;
 use super::table::TENANT;
 use super::{Answer, Call, Failure, Table, clusters, done, invalid, namespaces, reply};
-use crate::directory::records::TenantRecord;
+use crate::directory::records::{self, TenantRecord};
 
 pub fn add(table: &mut Table) {
     table.under("/admin/v2/tenants").add("GET", Superuser, list);
@@ -47,6 +47,11 @@ async fn update(call: Call) -> Answer {
     let everywhere = clusters::known(&call.region);
     let edit = |record: &mut Option<TenantRecord>| {
         let record = record.as_mut().ok_or_else(|| no_such_tenant(&call))?;
+        if let Some(owner) = records::owner(&record.claim).filter(|_| roles != record.admin_roles) {
+            return Err(
+                Kind::NotAllowed.because(format!("{owner} owns it, so its rights are kept in Git; edit its owners"))
+            );
+        }
         record.admin_roles = roles;
         // Clients send back what they read, which must not pin a tenant that is allowed everywhere.
         if !record.spec.regions.is_empty() || regions != everywhere {

@@ -50,7 +50,8 @@ pub async fn names(call: &Call, domains: &[Domain]) -> Result<Vec<TopicName>, Er
     let mut names = Vec::new();
     for domain in domains {
         let topics = call.region.directory.topics(call.namespace(), *domain).await?;
-        names.extend(topics.into_iter().flat_map(|(name, partitions)| name.partitions(partitions)));
+        let visible = topics.into_iter().filter(|(name, _)| call.may_see(name));
+        names.extend(visible.flat_map(|(name, partitions)| name.partitions(partitions)));
     }
     Ok(names)
 }
@@ -84,7 +85,13 @@ async fn list(call: Call) -> Answer {
 
 async fn list_partitioned(call: Call) -> Answer {
     let topics = call.region.directory.topics(call.namespace(), call.domain()?).await?;
-    reply(topics.into_iter().filter(|(_, partitions)| *partitions > 0).map(|(name, _)| name).collect::<Vec<_>>())
+    reply(
+        topics
+            .into_iter()
+            .filter(|(name, count)| *count > 0 && call.may_see(name))
+            .map(|(name, _)| name)
+            .collect::<Vec<_>>(),
+    )
 }
 
 async fn create_plain(call: Call) -> Answer {

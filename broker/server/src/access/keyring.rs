@@ -1,0 +1,282 @@
+//! The keys that a region trusts, and checking tokens and certificates against them.
+//!
+//! Invariant: what a token means follows from the key that verifies it. Nothing that it says picks a meaning.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use geminga_api::access::{Issuer, IssuerKeys, PublicKey, Subject, TrustSpec};
+use geminga_api::config::Login;
+use geminga_core::rights::Principal;
+use geminga_core::{Error, Kind};
+use jsonwebtoken::errors::ErrorKind;
+use jsonwebtoken::{AlgorithmFamily, DecodingKey, Header, Validation};
+use rustls::RootCertStore;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, UnixTime};
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
+use serde_json::{Map, Value};
+
+use super::oidc::Providers;
+use super::{Caller, tls};
+
+const MAX_TOKEN_BYTES: usize = 16 << 10;
+/// How far ahead of ours an issuer's clock may be.
+const CLOCK_SKEW_SECONDS: u64 = 60;
+
+pub struct Keyring {
+    pub trust: TrustSpec,
+    here: String,
+    standalone: Arc<Standalone>,
+    signers: Vec<(Key, Meaning)>,
+    /// By region.
+    authorities: Vec<(String, Arc<dyn ClientCertVerifier>)>,
+}
+
+/// The config file's `login`, with its files read.
+#[derive(Default)]
+pub struct Standalone {
+    login: Login,
+    secret: Option<Key>,
+    authorities: Option<Arc<dyn ClientCertVerifier>>,
+}
+
+#[derive(Clone)]
+pub struct Key {
+    id: Option<String>,
+    key: DecodingKey,
+}
+
+enum Meaning {
+    /// Regions in one Kubernetes cluster share a key.
+    ServiceAccount(BTreeSet<String>),
+    Role(BTreeSet<String>),
+    Issuer(usize),
+}
+
+/// What a token must say to be taken from one key.
+struct Terms<'a> {
+    audiences: &'a [String],
+    issuer: Option<&'a str>,
+    must_expire: bool,
+    subject_claim: &'a str,
+}
+
+impl Standalone {
+    pub fn read(login: Login) -> Result<Self, String> {
+        let read = |field: &str, path: &std::path::Path| {
+            std::fs::read(path).map_err(|cause| format!("cannot read login.{field} {}: {cause}", path.display()))
+        };
+        let mut standalone = Self::default();
+        if let Some(path) = &login.token_secret_file {
+            let key = DecodingKey::from_secret(&read("tokenSecretFile", path)?);
+            let key = key.map_err(|cause| format!("login.tokenSecretFile cannot be used: {cause}"))?;
+            standalone.secret = Some(Key { id: None, key });
+        }
+        if let Some(path) = &login.client_authorities_file {
+            let verifier = verifier(&read("clientAuthoritiesFile", path)?);
+            standalone.authorities = Some(verifier.map_err(|error| format!("login.clientAuthoritiesFile: {error}"))?);
+        }
+        Ok(Self { login, ..standalone })
+    }
+}
+
+impl Key {
+    pub fn parse(key: &PublicKey) -> Result<Self, Error> {
+        let parsed = match key {
+            PublicKey::Pem(pem) if pem.contains("PRIVATE KEY") => None,
+            PublicKey::Pem(pem) => {
+                let parsers = [DecodingKey::from_rsa_pem, DecodingKey::from_ec_pem, DecodingKey::from_ed_pem];
+                parsers.iter().find_map(|parse| parse(pem.as_bytes()).ok()).map(|key| Self { id: None, key })
+            }
+            PublicKey::Jwk(json) => serde_json::from_value(json.clone())
+                .ok()
+                .and_then(|jwk| Some(Self { key: DecodingKey::from_jwk(&jwk).ok()?, id: jwk.common.key_id })),
+        };
+        // A shared secret that has been published would let anyone sign.
+        parsed.filter(|parsed| parsed.key.family() != AlgorithmFamily::Hmac).ok_or_else(|| {
+            Kind::Invalid
+                .because("a key for tokens is not an RSA, ECDSA or Ed25519 public key; give a PUBLIC KEY block")
+        })
+    }
+
+    /// The token's subject, and when it expires. `None` if this key did not sign it.
+    fn verify(&self, token: &str, header: &Header, terms: &Terms<'_>) -> Option<Result<(String, Option<u64>), Error>> {
+        let is_other_key = self.id.is_some() && header.kid.is_some() && self.id != header.kid;
+        if is_other_key || header.alg.family() != self.key.family() {
+            return None;
+        }
+        let mut validation = Validation::new(header.alg);
+        (validation.leeway, validation.validate_nbf) = (CLOCK_SKEW_SECONDS, true);
+        validation.aud = (!terms.audiences.is_empty()).then(|| terms.audiences.iter().cloned().collect());
+        validation.iss = terms.issuer.map(|issuer| [issuer.to_owned()].into());
+        let required = [("exp", terms.must_expire), ("aud", validation.aud.is_some()), ("iss", terms.issuer.is_some())];
+        validation.required_spec_claims =
+            required.iter().filter(|(_, is)| *is).map(|(claim, _)| (*claim).into()).collect();
+        let why = match jsonwebtoken::decode::<Map<String, Value>>(token, &self.key, &validation) {
+            Ok(token) => {
+                let expires = token.claims.get("exp").and_then(Value::as_f64).map(|seconds| (seconds * 1000.0) as u64);
+                match token.claims.get(terms.subject_claim).and_then(Value::as_str).filter(|name| !name.is_empty()) {
+                    _ if expires.is_some_and(|expires| expires <= crate::region::now()) => "it has expired".to_owned(),
+                    Some(name) => return Some(Ok((name.to_owned(), expires))),
+                    None => format!("its {} claim is not text", terms.subject_claim),
+                }
+            }
+            Err(error) => match error.kind() {
+                ErrorKind::ExpiredSignature => "it has expired".to_owned(),
+                ErrorKind::ImmatureSignature => "it is not valid yet".to_owned(),
+                ErrorKind::InvalidAudience => format!("its audience is not one of {:?}", terms.audiences),
+                ErrorKind::InvalidIssuer => "it names another issuer".to_owned(),
+                ErrorKind::MissingRequiredClaim(claim) | ErrorKind::InvalidClaimFormat(claim) => {
+                    format!("it has no valid {claim} claim")
+                }
+                _ => return None,
+            },
+        };
+        Some(Err(refused(&why)))
+    }
+}
+
+impl Keyring {
+    pub fn empty(standalone: Arc<Standalone>) -> Self {
+        Self {
+            trust: TrustSpec::default(),
+            here: String::new(),
+            standalone,
+            signers: Vec::new(),
+            authorities: Vec::new(),
+        }
+    }
+
+    pub fn new(trust: TrustSpec, here: &str, standalone: Arc<Standalone>) -> Result<Self, Error> {
+        let mut keyring = Self { here: here.to_owned(), ..Self::empty(standalone) };
+        for (name, region) in &trust.regions {
+            for key in &region.service_account_keys {
+                let sharers = trust.regions.iter().filter(|(_, other)| other.service_account_keys.contains(key));
+                let regions: BTreeSet<_> = sharers.map(|(name, _)| name.clone()).collect();
+                if regions.first() == Some(name) {
+                    keyring.signers.push((Key::parse(key)?, Meaning::ServiceAccount(regions)));
+                }
+            }
+            for key in &region.role_keys {
+                keyring.signers.push((Key::parse(key)?, Meaning::Role([name.clone()].into())));
+            }
+            if !region.client_authorities.trim().is_empty() {
+                keyring.authorities.push((name.clone(), verifier(region.client_authorities.as_bytes())?));
+            }
+        }
+        for (index, issuer) in trust.issuers.iter().enumerate() {
+            let named = |error: Error| Kind::Invalid.because(format!("issuer {}: {error}", issuer.name));
+            match &issuer.keys {
+                IssuerKeys::Oidc { url, authorities } => {
+                    super::oidc::check(url, authorities.as_deref(), &issuer.audiences).map_err(named)?;
+                }
+                IssuerKeys::Fixed(keys) => {
+                    for key in keys {
+                        keyring.signers.push((Key::parse(key).map_err(named)?, Meaning::Issuer(index)));
+                    }
+                }
+            }
+        }
+        Ok(Self { trust, ..keyring })
+    }
+
+    pub(super) fn verify(&self, token: &str, providers: &Providers) -> Result<Caller, Error> {
+        let header = (token.len() <= MAX_TOKEN_BYTES).then(|| jsonwebtoken::decode_header(token).ok()).flatten();
+        let header = header.ok_or_else(|| refused("it is not a signed JWT of up to 16 KiB"))?;
+        let by_issuer = |key: &Key, issuer: &Issuer, url: Option<&str>| {
+            let (audiences, subject_claim) = (&issuer.audiences[..], &*issuer.role_claim);
+            let verdict = key.verify(
+                token,
+                &header,
+                &Terms { audiences, issuer: url, must_expire: url.is_some(), subject_claim },
+            )?;
+            Some(verdict.map(|(name, expires)| {
+                self.caller(Subject::Role { issuer: Some(issuer.name.clone()), name }, BTreeSet::new(), expires)
+            }))
+        };
+        let audiences = std::slice::from_ref(&self.trust.audience);
+        let ours = Terms { audiences, issuer: None, must_expire: true, subject_claim: "sub" };
+        let role = |regions: BTreeSet<String>| {
+            move |(name, expires)| self.caller(Subject::Role { issuer: None, name }, regions, expires)
+        };
+
+        let signed = self.signers.iter().filter_map(|(key, meaning)| match meaning {
+            Meaning::Issuer(index) => by_issuer(key, &self.trust.issuers[*index], None),
+            Meaning::Role(regions) => Some(key.verify(token, &header, &ours)?.map(role(regions.clone()))),
+            Meaning::ServiceAccount(regions) => Some(key.verify(token, &header, &ours)?.and_then(|(name, expires)| {
+                let parts = name.strip_prefix("system:serviceaccount:").and_then(|rest| rest.split_once(':'));
+                let (namespace, name) = parts.ok_or_else(|| refused("its subject is not a service account"))?;
+                let subject = Subject::ServiceAccount { namespace: namespace.to_owned(), name: name.to_owned() };
+                Ok(self.caller(subject, regions.clone(), expires))
+            })),
+        });
+        let provided = self.trust.issuers.iter().flat_map(|issuer| {
+            let url = if let IssuerKeys::Oidc { url, .. } = &issuer.keys { Some(url.as_str()) } else { None };
+            let keys = url.map(|url| providers.keys(url)).unwrap_or_default();
+            keys.into_iter().filter_map(move |key| by_issuer(&key, issuer, url))
+        });
+        let local = self.standalone.secret.iter().filter_map(|key| {
+            let terms = Terms { audiences: &[], issuer: None, must_expire: false, subject_claim: "sub" };
+            Some(key.verify(token, &header, &terms)?.map(role(BTreeSet::new())))
+        });
+
+        let mut verdict = Err(refused("no key that this region trusts has signed it"));
+        for each in signed.chain(provided).chain(local) {
+            verdict = each;
+            if verdict.is_ok() {
+                break;
+            }
+        }
+        verdict
+    }
+
+    /// By certificate if there is one, else as the anonymous role.
+    pub(super) fn without_token(&self, certificates: &[CertificateDer<'_>]) -> Result<Caller, Error> {
+        let refuse = |why: &str| Kind::Unauthenticated.because(why);
+        let Some((own, chain)) = certificates.split_first() else {
+            let name = self.standalone.login.anonymous_role.clone();
+            let name =
+                name.ok_or_else(|| refuse("this listener requires a login; give a token or a client certificate"))?;
+            return Ok(self.caller(Subject::Role { issuer: None, name }, BTreeSet::new(), None));
+        };
+        let accepts =
+            |verifier: &dyn ClientCertVerifier| verifier.verify_client_cert(own, chain, UnixTime::now()).is_ok();
+        let vouching = self.authorities.iter().filter(|(_, verifier)| accepts(&**verifier));
+        let regions: BTreeSet<_> = vouching.map(|(region, _)| region.clone()).collect();
+        if regions.is_empty() && !self.standalone.authorities.as_deref().is_some_and(accepts) {
+            return Err(refuse(
+                "the client certificate is out of date, not for clients, or not from a trusted authority",
+            ));
+        }
+        let (_, parsed) =
+            x509_parser::parse_x509_certificate(own).map_err(|_| refuse("the certificate is malformed"))?;
+        let name = parsed.subject().iter_common_name().next().and_then(|name| name.as_str().ok());
+        let name = name.ok_or_else(|| refuse("the client certificate has no common name to be its role"))?.to_owned();
+        let expires = parsed.validity().not_after.timestamp().unsigned_abs().saturating_mul(1000);
+        Ok(self.caller(Subject::Role { issuer: None, name }, regions, Some(expires)))
+    }
+
+    fn caller(&self, subject: Subject, regions: BTreeSet<String>, expires: Option<u64>) -> Caller {
+        // Another region's operator cannot make itself an administrator here.
+        let is_listed =
+            self.trust.administrators.contains(&subject) && (regions.is_empty() || regions.contains(&self.here));
+        let is_local = matches!(&subject, Subject::Role { issuer: None, name }
+            if regions.is_empty() && self.standalone.login.administrator_roles.contains(name));
+        Caller { principal: Some(Principal { subject, regions, is_administrator: is_listed || is_local }), expires }
+    }
+}
+
+fn refused(why: &str) -> Error {
+    Kind::Unauthenticated.because(format!("the token is refused: {why}; get a new one"))
+}
+
+fn verifier(pem: &[u8]) -> Result<Arc<dyn ClientCertVerifier>, Error> {
+    let unusable = || Kind::Invalid.because("the client authorities are not PEM certificates");
+    let mut roots = RootCertStore::empty();
+    for certificate in CertificateDer::pem_slice_iter(pem) {
+        roots.add(certificate.map_err(|_| unusable())?).map_err(|_| unusable())?;
+    }
+    WebPkiClientVerifier::builder_with_provider(Arc::new(roots), tls::provider()).build().map_err(|_| unusable())
+}
