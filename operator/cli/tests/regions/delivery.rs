@@ -182,7 +182,7 @@ async fn at_twice_the_quota_producers_are_refused_and_told_of_the_link_and_nothi
 async fn copies_count_against_a_quota_but_neither_it_nor_a_rate_limit_stops_them() {
     let [eu, us] = replicated().await;
     let publish = Rate { messages_per_second: Some(1), ..Rate::default() };
-    let quota = Quota { storage_bytes: Some(1000), publish };
+    let quota = Quota { storage_bytes: Some(1000), publish, ..Quota::default() };
     us.control().tenant("pay", TenantSpec { quota, ..TenantSpec::default() }).await;
     us.control().topic(TOPIC, TopicSpec { subscriptions: ["billing".to_owned()].into(), ..TopicSpec::default() }).await;
     for round in 0..2 {
