@@ -83,22 +83,25 @@ def judge(test: str, status: int, output: str) -> str | None:
     return None if f"--- PASS: {test} " in output else "gave no result"
 
 
+def sandbox_environment(folder: str) -> dict[str, str]:
+    """No proxy settings, and Go's own resolver, so that even a name lookup stays in the sandbox."""
+    kept = {name: os.environ[name] for name in ("PATH", "GEMINGA_BIN", "RUST_LOG") if name in os.environ}
+    return kept | {"GODEBUG": "netdns=go", "HOME": folder, "TMPDIR": folder}
+
+
 def run_test(test: str, suite: Path, logs: Path) -> Outcome:
     folder = logs / test
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     command = [str(HERE / "sandbox"), str(folder), str(suite / "pulsar.test"), "-test.v"]
     command += [f"-test.run=^{test}$", f"-test.timeout={TEST_SECONDS}s"]
-    # No proxy settings, and Go's own resolver, so that even a name lookup stays in the sandbox.
-    environment = {name: os.environ[name] for name in ("PATH", "GEMINGA_BIN", "RUST_LOG") if name in os.environ}
-    environment |= {"GODEBUG": "netdns=go", "HOME": str(folder), "TMPDIR": str(folder)}
     started = time.monotonic()
     with (folder / "test.log").open("w+", encoding="utf-8", errors="replace") as log:
         try:
             status = subprocess.run(
                 command,
                 cwd=suite / "pulsar",
-                env=environment,
+                env=sandbox_environment(str(folder)),
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -162,9 +165,10 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def check_sandbox(logs: Path) -> None:
+def check_sandbox(suite: Path, logs: Path) -> None:
     with tempfile.TemporaryDirectory(dir=logs) as folder:
-        if subprocess.run([str(HERE / "sandbox"), folder, "true"], check=False).returncode != 0:
+        command = [str(HERE / "sandbox"), folder, "true"]
+        if subprocess.run(command, cwd=suite / "pulsar", env=sandbox_environment(folder), check=False).returncode != 0:
             sys.exit("Cannot start a broker in a network namespace. That needs root, or unprivileged user namespaces.")
 
 
@@ -183,7 +187,7 @@ def main() -> None:
         sys.exit(f"No test that can run matches '{arguments.pattern.pattern}'.")
 
     arguments.logs.mkdir(exist_ok=True)
-    check_sandbox(arguments.logs)
+    check_sandbox(arguments.suite, arguments.logs)
     logs = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d-%H%M%S-"), dir=arguments.logs))
     started = time.monotonic()
     outcomes = run_tests(tests, arguments.suite, logs, arguments.jobs)
