@@ -14,6 +14,13 @@ createBrokerNamespaces: true
 # Install and upgrade the CRDs with the chart. They are kept on uninstall.
 installCRDs: true
 
+# Only the operator may reach the brokers' control port. It takes a network plugin that enforces NetworkPolicies.
+networkPolicy:
+  enabled: true
+  # Who may reach the listeners, and the port for other regions, as in a NetworkPolicy's `from`. Empty is anybody.
+  clients: []
+  peers: []
+
 # The DNS suffix of this cluster's Services.
 clusterDomain: cluster.local
 

@@ -43,6 +43,48 @@ spec:
           spec:
             description: The brokers to run.
             properties:
+              administrators:
+                description: Who may do anything in this region, in every tenant. Unset, nobody may.
+                items:
+                  properties:
+                    issuer:
+                      description: The Federation's issuer that vouches for the role. Unset, it is `geminga token` or a client certificate from a region's CA.
+                      maxLength: 253
+                      type: string
+                      x-kubernetes-validations:
+                      - message: is not a Kubernetes object's name; use lower-case letters, digits, dashes and dots
+                        rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                    kind:
+                      description: A Kubernetes service account, or a role from a token or client certificate.
+                      enum:
+                      - ServiceAccount
+                      - Role
+                      type: string
+                    name:
+                      description: The service account's or role's name.
+                      maxLength: 255
+                      minLength: 1
+                      type: string
+                    namespace:
+                      description: The service account's Kubernetes namespace.
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: is not a Kubernetes namespace; use lower-case letters, digits and dashes
+                        rule: self.matches(r'^[a-z0-9]([-a-z0-9]*[a-z0-9])?$')
+                  required:
+                  - kind
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - fieldPath: .namespace
+                    message: a ServiceAccount needs a namespace, and a Role has none; add or remove it
+                    rule: has(self.__namespace__) == (self.kind == 'ServiceAccount')
+                  - fieldPath: .issuer
+                    message: only a Role has an issuer; remove it, or set kind to Role
+                    rule: '!has(self.issuer) || self.kind == ''Role'''
+                maxItems: 100
+                type: array
               brokers:
                 default:
                   replicas: 1
@@ -517,6 +559,26 @@ spec:
                         type: object
                     type: object
                 type: object
+              certificateAuthority:
+                default:
+                  generation: 1
+                  overlap: 30d
+                description: The region's CA, which signs listeners' and clients' certificates.
+                properties:
+                  generation:
+                    default: 1
+                    description: Raise it to replace the CA. The CA is also replaced by itself, two years before it expires.
+                    minimum: 0.0
+                    type: integer
+                  overlap:
+                    default: 30d
+                    description: How long clients are given both CAs before the listeners switch to the new one, and again afterwards.
+                    maxLength: 64
+                    type: string
+                    x-kubernetes-validations:
+                    - message: is not a duration; write whole numbers with s, m, h, d or w, such as 90s, 1h30m or 7d
+                      rule: self.matches(r'^(([0-9]{1,9}[smhdw]){1,5})$')
+                type: object
               federation:
                 default: default
                 description: The Federation that this region belongs to. A lone region needs no such object. Immutable.
@@ -533,7 +595,13 @@ spec:
                 - message: is not an image; write it like geminga:0.1.0
                   rule: self.matches(r'^[!-~]+$')
               listeners:
-                description: Addresses for clients. Each gets a Service with ports 6650 (Pulsar) and 8080 (HTTP).
+                default:
+                - authentication:
+                    mode: Required
+                  name: apps
+                  tls:
+                    mode: Required
+                description: Addresses for clients. Each gets a Service with ports 6651 (Pulsar) and 8443 (HTTPS), or without TLS 6650 and 8080. Unset, there is one named `apps`, with TLS and login.
                 items:
                   properties:
                     authentication:
@@ -543,7 +611,7 @@ spec:
                       properties:
                         mode:
                           default: Required
-                          description: 'This version supports only `Disabled`, which must be written out: whoever reaches the listener can use every tenant.'
+                          description: With `Disabled`, whoever reaches the listener can use every tenant.
                           enum:
                           - Required
                           - Disabled
@@ -589,23 +657,34 @@ spec:
                       properties:
                         mode:
                           default: Required
-                          description: This version supports only `Disabled`, which must be written out.
+                          description: With `Disabled`, messages and tokens cross the network as they are.
                           enum:
                           - Required
                           - Disabled
                           type: string
+                        secretRef:
+                          description: A Secret beside this object with `tls.crt`, `tls.key` and, for a private CA, `ca.crt`, as cert-manager writes it. Unset, the region's CA issues and renews the certificate.
+                          properties:
+                            name:
+                              description: The Secret's name.
+                              maxLength: 253
+                              type: string
+                              x-kubernetes-validations:
+                              - message: is not a Kubernetes object's name; use lower-case letters, digits, dashes and dots
+                                rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                          required:
+                          - name
+                          type: object
                       type: object
+                      x-kubernetes-validations:
+                      - fieldPath: .secretRef
+                        message: has no effect while mode is Disabled; remove it, or set mode to Required
+                        rule: self.mode == 'Required' || !has(self.secretRef)
                   required:
                   - name
                   type: object
-                  x-kubernetes-validations:
-                  - fieldPath: .tls.mode
-                    message: this version has no TLS for clients; set tls.mode to Disabled
-                    rule: self.tls.mode == 'Disabled'
-                  - fieldPath: .authentication.mode
-                    message: this version has no login; set authentication.mode to Disabled
-                    rule: self.authentication.mode == 'Disabled'
                 maxItems: 8
+                minItems: 1
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
@@ -683,14 +762,17 @@ spec:
             - fieldPath: .region
               message: cannot be changed; put it back, or create another object
               rule: 'has(self.region) ? has(oldSelf.region) && self.region == oldSelf.region : !has(oldSelf.region)'
-            - fieldPath: .listeners
-              message: 'the default listener needs TLS and login, which this version lacks; add one such as {name: apps, tls: {mode: Disabled}, authentication: {mode: Disabled}}'
-              rule: has(self.listeners) && size(self.listeners) > 0
           status:
             default:
               observedGeneration: -1
             description: What the operator last saw.
             properties:
+              caBundle:
+                description: PEM certificates by which clients verify this region's listeners.
+                type: string
+              caRotation:
+                description: While the CA is being replaced, what happens next and when.
+                type: string
               conditions:
                 description: '`Ready`, and `Reconciling` or `Stalled` while one is true. `Stalled` needs an edit.'
                 items:

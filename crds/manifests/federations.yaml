@@ -35,8 +35,110 @@ spec:
         description: The regions that may replicate to one another. It is needed from the second region on.
         properties:
           spec:
-            description: The regions.
+            description: The regions, and whose tokens they accept.
             properties:
+              issuers:
+                description: Outside parties whose tokens name roles. Service accounts and `geminga token` need none.
+                items:
+                  properties:
+                    jwt:
+                      description: Tokens signed with fixed keys, as Pulsar's own are.
+                      properties:
+                        audiences:
+                          description: A token must name one of these in `aud`. Unset, it must have no `aud`.
+                          items:
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                          maxItems: 16
+                          type: array
+                        publicKeys:
+                          description: A token must be signed by one of these. List two while changing keys.
+                          items:
+                            properties:
+                              id:
+                                description: Any label that tells this key from the issuer's others.
+                                maxLength: 63
+                                minLength: 1
+                                type: string
+                              pem:
+                                description: 'A `PUBLIC KEY` block: RSA, ECDSA P-256 or P-384, or Ed25519.'
+                                maxLength: 2048
+                                type: string
+                                x-kubernetes-validations:
+                                - message: is not a PUBLIC KEY block; make one from the private key with `openssl pkey -pubout`
+                                  rule: self.matches(r'^[ \r\n]*-----BEGIN PUBLIC KEY-----[ \r\nA-Za-z0-9+/=]+-----END PUBLIC KEY-----[ \r\n]*$')
+                            required:
+                            - id
+                            - pem
+                            type: object
+                          maxItems: 8
+                          minItems: 1
+                          type: array
+                          x-kubernetes-list-map-keys:
+                          - id
+                          x-kubernetes-list-type: map
+                        roleClaim:
+                          default: sub
+                          description: The claim whose text is the role.
+                          maxLength: 255
+                          minLength: 1
+                          type: string
+                      required:
+                      - publicKeys
+                      type: object
+                    name:
+                      description: What Grants call it.
+                      maxLength: 253
+                      type: string
+                      x-kubernetes-validations:
+                      - message: is not a Kubernetes object's name; use lower-case letters, digits, dashes and dots
+                        rule: self.matches(r'^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
+                    oidc:
+                      description: An OpenID Connect provider, whose keys the brokers fetch.
+                      properties:
+                        audiences:
+                          description: A token must name one of these in `aud`.
+                          items:
+                            maxLength: 255
+                            minLength: 1
+                            type: string
+                          maxItems: 16
+                          minItems: 1
+                          type: array
+                        caBundle:
+                          description: PEM certificates by which to verify the provider. Unset, the system's are used.
+                          maxLength: 65536
+                          minLength: 1
+                          type: string
+                        roleClaim:
+                          default: sub
+                          description: The claim whose text is the role.
+                          maxLength: 255
+                          minLength: 1
+                          type: string
+                        url:
+                          description: Exactly what its tokens have as `iss`. Discovery starts there.
+                          maxLength: 512
+                          type: string
+                          x-kubernetes-validations:
+                          - message: is not an HTTPS URL without a query; write it like https://login.example.com
+                            rule: self.matches(r'^https://[-A-Za-z0-9._~:%]+(/[-A-Za-z0-9._~:%/]*)?$')
+                      required:
+                      - audiences
+                      - url
+                      type: object
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: needs either oidc or jwt; set exactly one
+                    rule: has(self.oidc) != has(self.jwt)
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
               regions:
                 description: Every region, this one included. Within one Kubernetes cluster, a name and an id are enough.
                 items:

@@ -6,7 +6,7 @@ use schemars::Schema;
 use serde_json::{Value, json};
 
 use crate::kinds::{is_no_partition, names_services};
-use crate::{BrokerCluster, Federation, Tenant, Topic, TopicNamespace, UNOBSERVED};
+use crate::{BrokerCluster, Federation, Grant, Tenant, Topic, TopicNamespace, UNOBSERVED};
 
 /// Every kind's definition, parents first. Use these, not `CustomResourceExt::crd`.
 pub fn definitions() -> Vec<CustomResourceDefinition> {
@@ -16,6 +16,7 @@ pub fn definitions() -> Vec<CustomResourceDefinition> {
         finish::<Tenant>(|_| ()),
         finish::<TopicNamespace>(|_| ()),
         finish::<Topic>(is_no_partition),
+        finish::<Grant>(|_| ()),
     ]
 }
 

@@ -44,6 +44,12 @@ status!(BrokerClusterStatus {
     /// Where clients connect.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     listeners: Vec<ListenerStatus>,
+    /// PEM certificates by which clients verify this region's listeners.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ca_bundle: Option<String>,
+    /// While the CA is being replaced, what happens next and when.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ca_rotation: Option<String>,
 });
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -56,6 +62,18 @@ pub struct ListenerStatus {
     /// The URL of Pulsar's REST API.
     #[serde(rename = "adminURL")]
     pub admin_url: String,
+}
+
+impl ListenerStatus {
+    /// `pulsar` and `http` are each `host:port`.
+    pub fn new(name: &str, has_tls: bool, pulsar: &str, http: &str) -> Self {
+        let (pulsar_scheme, http_scheme) = if has_tls { ("pulsar+ssl", "https") } else { ("pulsar", "http") };
+        Self {
+            name: name.to_owned(),
+            service_url: format!("{pulsar_scheme}://{pulsar}"),
+            admin_url: format!("{http_scheme}://{http}"),
+        }
+    }
 }
 
 status!(FederationStatus {
@@ -107,6 +125,12 @@ status!(TopicNamespaceStatus {
 
 status!(TopicStatus {
     /// The name that clients use: `persistent://tenant/namespace/topic`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<String>,
+});
+
+status!(GrantStatus {
+    /// The namespace that it opens: `tenant/namespace`.
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<String>,
 });

@@ -20,10 +20,11 @@ def assert_listening(url):
 
 
 @contextlib.contextmanager
-def connect(url):
+def connect(url, **options):
     # A Service trails its pod by a moment, and the client retries only once it has been connected.
     eventually(lambda: assert_listening(url))
-    client = pulsar.Client(url, operation_timeout_seconds=60, logger=pulsar.ConsoleLogger(pulsar.LoggerLevel.Error))
+    defaults = {"operation_timeout_seconds": 60, "logger": pulsar.ConsoleLogger(pulsar.LoggerLevel.Error)}
+    client = pulsar.Client(url, **defaults | options)
     try:
         yield client
     finally:
@@ -42,9 +43,9 @@ def send(url, topic, texts):
             producer.send(text.encode())
 
 
-def receive(url, topic, count, subscription="s"):
+def receive(url, topic, count, subscription="s", **options):
     """Takes and acknowledges the next `count` messages."""
-    with connect(url) as client:
+    with connect(url, **options) as client:
         consumer = client.subscribe(topic, subscription, initial_position=pulsar.InitialPosition.Earliest)
         texts = []
         for _ in range(count):
@@ -66,7 +67,8 @@ class Sender:
 
     LIMIT = 20_000
 
-    def __init__(self, url, topic, origin):
+    def __init__(self, url, topic, origin, **options):
+        self.options = options
         self.receipted = []
         self.error = None
         self.stopping = threading.Event()
@@ -74,7 +76,7 @@ class Sender:
 
     def run(self, url, topic, origin):
         try:
-            with connect(url) as client:
+            with connect(url, **self.options) as client:
                 producer = client.create_producer(topic, send_timeout_millis=0)
                 for text in numbered(origin, 0, self.LIMIT):
                     producer.send(text.encode())

@@ -53,11 +53,11 @@ def test_a_region_keeps_its_messages_and_key_when_stopped_and_when_deleted(clust
     )
     kinds = "statefulsets,services,configmaps,secrets,persistentvolumeclaims"
 
-    def only_the_data_and_the_key_are_left():
+    def only_the_data_and_the_keys_are_left():
         left = {it["metadata"]["name"] for it in cluster.get(kinds, *pods[1:])["items"]}
-        assert left == {f"{lone.name}-data", f"{lone.name}-key"}
+        assert left == {f"{lone.name}-{suffix}" for suffix in ("data", "key", "roles", "ca")}
 
-    eventually(only_the_data_and_the_key_are_left)
+    eventually(only_the_data_and_the_keys_are_left)
     lone.edit()
     lone.expect_its_messages()
     assert cluster.live(lone.manifest)["status"]["publicKey"] == key

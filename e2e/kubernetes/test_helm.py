@@ -16,7 +16,7 @@ from messages import expect_exactly, send
         ("get secrets", "default", "no"),
         ("get secrets", OPERATOR_NAMESPACE, "no"),
         ("list secrets", BROKER_NAMESPACE, "no"),
-        ("patch secrets", BROKER_NAMESPACE, "no"),
+        ("delete secrets", BROKER_NAMESPACE, "no"),
         ("delete persistentvolumeclaims", BROKER_NAMESPACE, "no"),
         ("create statefulsets", "default", "no"),
         ("patch topics.geminga.io", "default", "no"),

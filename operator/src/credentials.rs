@@ -1,4 +1,4 @@
-//! A region's two secrets: the key that proves it to its peers, and the token that lets the operator in.
+//! A region's plain secrets: keys that prove it to its peers or sign tokens, and the token that lets the operator in.
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;

@@ -40,8 +40,11 @@ pub fn two_regions() -> Inventory {
 }
 
 pub fn plan(inventory: &Inventory) -> Plan {
-    let peer =
-        |name: &str| LocalPeer { address: format!("{name}-peer:6652"), public_key: Some(format!("key of {name}")) };
+    let peer = |name: &str| LocalPeer {
+        address: format!("{name}-peer:6652"),
+        public_key: Some(format!("key of {name}")),
+        vouches: Some(Default::default()),
+    };
     let clusters = inventory.of_kind("BrokerCluster");
     Plan::new(inventory, &clusters.iter().map(|item| (item.owner.clone(), peer(&item.owner.name))).collect())
 }
@@ -56,13 +59,22 @@ pub struct Fake {
     pub down: bool,
     /// Make the changes, but lose the answer.
     pub mute: bool,
+    /// The answer to every claim, if set.
+    pub refusal: Option<Outcome>,
 }
 
 impl FakeBroker {
     pub fn new(region: &str) -> Self {
         let (name, store_id, revision) = (region.to_owned(), "store".to_owned(), "1".to_owned());
         let state = RegionState { name, id: 1, store_id, revision, links: Vec::new(), tenants: Vec::new() };
-        Self(Mutex::new(Fake { state, owned: BTreeMap::new(), received: Vec::new(), down: false, mute: false }))
+        Self(Mutex::new(Fake {
+            state,
+            owned: BTreeMap::new(),
+            received: Vec::new(),
+            down: false,
+            mute: false,
+            refusal: None,
+        }))
     }
 
     pub fn with<T>(&self, act: impl FnOnce(&mut Fake) -> T) -> T {
@@ -73,6 +85,9 @@ impl FakeBroker {
 impl Fake {
     fn apply(&mut self, change: Change) -> Outcome {
         self.received.push(change.clone());
+        if let (Some(refusal), Some(_)) = (&self.refusal, claim_of(&change)) {
+            return refusal.clone();
+        }
         match (claim_of(&change), change) {
             (Some(Owned { target, owner }), _) => match self.owned.entry(target).or_insert(owner.clone()) {
                 holder if *holder == owner => return Outcome::Updated,
@@ -83,6 +98,7 @@ impl Fake {
                 let link = |region| LinkState { region, down: None, unshipped_entries: 0, stuck: Vec::new() };
                 self.state.links = spec.peers.into_iter().map(|peer| link(peer.name)).collect();
             }
+            (_, Change::Trust(_)) => {}
             _ => unreachable!("the rest are claims"),
         }
         Outcome::Updated

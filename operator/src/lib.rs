@@ -1,5 +1,6 @@
 //! Geminga's planning, Kubernetes controllers and local runner.
 
+pub mod certificates;
 pub mod controllers;
 pub mod credentials;
 #[cfg(test)]
@@ -7,4 +8,5 @@ mod fixtures;
 pub mod local;
 pub mod plan;
 pub mod region;
+pub mod tokens;
 mod workload;

@@ -6,7 +6,7 @@ metadata:
   namespace: {{ .Release.Namespace | quote }}
   labels: {{- include "geminga.labels" . | nindent 4 }}
 ---
-# Across the cluster: read Geminga's objects and report on them.
+# Across the cluster: read Geminga's objects, report on them, and give apps their ConfigMaps.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -14,14 +14,20 @@ metadata:
   labels: {{- include "geminga.labels" . | nindent 4 }}
 rules:
   - apiGroups: [geminga.io]
-    resources: [brokerclusters, federations, tenants, topicnamespaces, topics]
+    resources: [brokerclusters, federations, grants, tenants, topicnamespaces, topics]
     verbs: [list, watch]
   - apiGroups: [geminga.io]
-    resources: [brokerclusters/status, federations/status, tenants/status, topicnamespaces/status, topics/status]
+    resources:
+      [brokerclusters/status, federations/status, grants/status, tenants/status, topicnamespaces/status, topics/status]
     verbs: [patch]
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
+  - apiGroups: [""]
+    resources: [configmaps]
+    verbs: [get, list, watch, create, update, delete] # admission.yaml narrows the writes to the operator's own
+  - nonResourceURLs: [/openid/v1/jwks]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -56,7 +62,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-lea
 {{ include "geminga.subjects" . }}
 {{- range $namespace := include "geminga.brokerNamespaces" . | fromJsonArray }}
 ---
-# In a broker namespace: run brokers. It cannot delete a volume claim, or list, change or delete a Secret.
+# In a broker namespace: run brokers. It cannot delete a volume claim, or list or delete a Secret.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -75,10 +81,10 @@ rules:
     verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, patch] # an annotation makes kubelet bring a new certificate at once
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, create]
+    verbs: [get, create, update] # admission.yaml narrows the writes to the operator's own
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{declared_name, default_federation};
 use crate::rules::{host, immutable, keyed_by, object_name, region_name, rule, rule_at, text, upstream};
-use crate::{BrokerClusterStatus, Size};
+use crate::{BrokerClusterStatus, Duration, Size, Subject};
 
 /// The brokers to run.
 #[derive(CustomResource, Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -28,12 +28,6 @@ use crate::{BrokerClusterStatus, Size};
 )]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(transform = immutable("federation"), transform = immutable("region"))]
-#[schemars(transform = rule_at(
-    "listeners",
-    "has(self.listeners) && size(self.listeners) > 0",
-    "the default listener needs TLS and login, which this version lacks; \
-     add one such as {name: apps, tls: {mode: Disabled}, authentication: {mode: Disabled}}",
-))]
 pub struct BrokerClusterSpec {
     /// The Federation that this region belongs to. A lone region needs no such object. Immutable.
     #[serde(default = "default_federation")]
@@ -54,13 +48,25 @@ pub struct BrokerClusterSpec {
     /// Where messages are kept.
     #[serde(default)]
     pub storage: Storage,
-    /// Addresses for clients. Each gets a Service with ports 6650 (Pulsar) and 8080 (HTTP).
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 8), transform = keyed_by("name"))]
+    /// Addresses for clients. Each gets a Service with ports 6651 (Pulsar) and 8443 (HTTPS), or without TLS 6650 and
+    /// 8080. Unset, there is one named `apps`, with TLS and login.
+    #[serde(default = "default_listeners")]
+    #[schemars(length(min = 1, max = 8), transform = keyed_by("name"))]
     pub listeners: Vec<Listener>,
+    /// Who may do anything in this region, in every tenant. Unset, nobody may.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 100))]
+    pub administrators: Vec<Subject>,
+    /// The region's CA, which signs listeners' and clients' certificates.
+    #[serde(default)]
+    pub certificate_authority: CertificateAuthority,
     /// The address for other regions, on port 6652.
     #[serde(default)]
     pub peer: PeerListener,
+}
+
+fn default_listeners() -> Vec<Listener> {
+    vec![Listener { name: "apps".to_owned(), ..Listener::default() }]
 }
 
 /// A rule on the whole object, since only there can it read `metadata.name`.
@@ -180,16 +186,6 @@ impl Default for EmbeddedStorage {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(transform = rule_at(
-    "tls.mode",
-    "self.tls.mode == 'Disabled'",
-    "this version has no TLS for clients; set tls.mode to Disabled",
-))]
-#[schemars(transform = rule_at(
-    "authentication.mode",
-    "self.authentication.mode == 'Disabled'",
-    "this version has no login; set authentication.mode to Disabled",
-))]
 pub struct Listener {
     /// Names the listener and its Service.
     #[schemars(transform = text(20, "^[a-z]([-a-z0-9]*[a-z0-9])?$", "use lower-case letters, digits and dashes, starting with a letter"))]
@@ -211,19 +207,60 @@ pub struct Listener {
     pub authentication: Authentication,
 }
 
+impl Listener {
+    pub fn has_tls(&self) -> bool {
+        self.tls.mode == Requirement::Required
+    }
+
+    pub fn requires_login(&self) -> bool {
+        self.authentication.mode == Requirement::Required
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+#[schemars(transform = rule_at(
+    "secretRef",
+    "self.mode == 'Required' || !has(self.secretRef)",
+    "has no effect while mode is Disabled; remove it, or set mode to Required",
+))]
 pub struct Tls {
-    /// This version supports only `Disabled`, which must be written out.
+    /// With `Disabled`, messages and tokens cross the network as they are.
     pub mode: Requirement,
+    /// A Secret beside this object with `tls.crt`, `tls.key` and, for a private CA, `ca.crt`, as cert-manager writes
+    /// it. Unset, the region's CA issues and renews the certificate.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub secret_ref: Option<SecretRef>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct SecretRef {
+    /// The Secret's name.
+    #[schemars(transform = object_name)]
+    pub name: String,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Authentication {
-    /// This version supports only `Disabled`, which must be written out: whoever reaches the listener can use every
-    /// tenant.
+    /// With `Disabled`, whoever reaches the listener can use every tenant.
     pub mode: Requirement,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct CertificateAuthority {
+    /// Raise it to replace the CA. The CA is also replaced by itself, two years before it expires.
+    pub generation: u32,
+    /// How long clients are given both CAs before the listeners switch to the new one, and again afterwards.
+    pub overlap: Duration,
+}
+
+impl Default for CertificateAuthority {
+    fn default() -> Self {
+        Self { generation: 1, overlap: Duration { seconds: 30 * 86_400 } }
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

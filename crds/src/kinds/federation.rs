@@ -6,10 +6,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::FederationStatus;
 use crate::rules::{host, keyed_by, region_name, rule, text};
+use crate::{FederationStatus, Issuer};
 
-/// The regions.
+/// The regions, and whose tokens they accept.
 #[derive(CustomResource, Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "geminga.io",
@@ -34,6 +34,10 @@ pub struct FederationSpec {
         "a region's id cannot change or pass to another region; put it back, and give a new region a new id",
     ))]
     pub regions: Vec<Region>,
+    /// Outside parties whose tokens name roles. Service accounts and `geminga token` need none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16), transform = keyed_by("name"))]
+    pub issuers: Vec<Issuer>,
 }
 
 impl FederationSpec {

@@ -5,12 +5,16 @@
 
 mod broker_cluster;
 mod federation;
+mod grant;
+mod issuer;
 mod tenant;
 mod topic;
 mod topic_namespace;
 
 pub use broker_cluster::*;
 pub use federation::*;
+pub use grant::*;
+pub use issuer::*;
 pub use tenant::*;
 pub use topic::*;
 pub use topic_namespace::*;

@@ -4,6 +4,7 @@
 
 mod documents;
 mod files;
+mod secrets;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,6 +12,7 @@ use std::fmt;
 use serde_json::Value;
 
 pub use self::files::{MAX_FILE_BYTES, Source, read};
+pub use self::secrets::{SecretData, Secrets};
 use crate::validate::{FieldError, Validator};
 use crate::{GROUP, Object, ObjectId};
 
@@ -22,6 +24,8 @@ pub struct Manifests {
     pub problems: Vec<Problem>,
     /// How many documents are not Geminga's.
     pub skipped: usize,
+    /// The Secrets among those.
+    pub secrets: Secrets,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -84,6 +88,7 @@ impl Manifests {
     fn add(&mut self, place: Place, document: Value, validator: &Validator) {
         if is_foreign(&document) {
             self.skipped += 1;
+            self.secrets.add(&document);
             return;
         }
         let id = identify(&document, validator);

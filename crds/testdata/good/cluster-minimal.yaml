@@ -2,6 +2,4 @@ apiVersion: geminga.io/v1alpha1
 kind: BrokerCluster
 metadata:
   name: sample
-spec:
-  listeners:
-    - {name: apps, tls: {mode: Disabled}, authentication: {mode: Disabled}}
+spec: {}

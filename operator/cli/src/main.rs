@@ -5,10 +5,12 @@
 mod broker;
 mod check;
 mod client;
+mod kubernetes;
 mod logging;
 mod operator;
 mod signals;
 mod status;
+mod token;
 mod up;
 
 use std::io::{self, Write};
@@ -27,6 +29,8 @@ enum Command {
     Check(check::Args),
     /// Show every object and link
     Status(status::Args),
+    /// Print a token for a client to log in with
+    Token(token::Args),
     /// Send messages to a topic
     Produce(client::produce::Args),
     /// Print a topic's messages
@@ -43,6 +47,7 @@ impl Command {
             Self::Up(args) => up::run(args).await,
             Self::Check(args) => check::run(args),
             Self::Status(args) => status::run(args).await,
+            Self::Token(args) => token::run(args).await,
             Self::Produce(args) => client::produce::run(args).await,
             Self::Consume(args) => client::consume::run(args).await,
             Self::Broker(args) => broker::run(args).await,

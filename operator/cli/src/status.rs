@@ -1,20 +1,18 @@
 //! `geminga status`
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use clap::ValueEnum;
 use geminga_operator::local::{self, table};
 use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind, ListParams};
-use kube::config::{Config, KubeConfigOptions};
+use kube::core::Status;
 use serde_json::{Value, json};
 
+use crate::kubernetes::{Kubernetes, OR_DATA};
 use crate::print;
 
 const PAGE_ITEMS: u32 = 500;
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
-const OR_DATA: &str = "for a running `geminga up`, pass its --data (by default .geminga)";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -55,17 +53,8 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
 }
 
 async fn from_kubernetes(context: Option<String>, namespace: Option<&str>) -> anyhow::Result<Vec<Value>> {
-    let config = match context {
-        None => Config::infer()
-            .await
-            .map_err(|_| anyhow!("found no usable Kubernetes context; set KUBECONFIG, or {OR_DATA}"))?,
-        Some(_) => Config::from_kubeconfig(&KubeConfigOptions { context, ..KubeConfigOptions::default() })
-            .await
-            .map_err(|error| anyhow!("{error}; see `kubectl config get-contexts`"))?,
-    };
-    let server = config.cluster_url.to_string();
-    let client = kube::Client::try_from(config).context("cannot use the Kubernetes context")?;
-
+    let kubernetes = Kubernetes::connect(context).await?;
+    let client = &kubernetes.client;
     let mut items = Vec::new();
     for definition in geminga_crds::definitions() {
         let spec = definition.spec;
@@ -78,10 +67,8 @@ async fn from_kubernetes(context: Option<String>, namespace: Option<&str>) -> an
         };
         let mut params = ListParams::default().limit(PAGE_ITEMS);
         loop {
-            let answer = tokio::time::timeout(REQUEST_TIMEOUT, api.list(&params)).await;
-            let page = answer
-                .map_err(|_| anyhow!("Kubernetes at {server} does not answer; check the context, or {OR_DATA}"))?
-                .map_err(|error| explain(error, &server))?;
+            let page =
+                kubernetes.ask(api.list(&params)).await?.map_err(|status| explain(&status, &kubernetes.server))?;
             items.extend(page.items.into_iter().map(|mut object| {
                 object.metadata.managed_fields = None;
                 json!(object)
@@ -95,18 +82,10 @@ async fn from_kubernetes(context: Option<String>, namespace: Option<&str>) -> an
     Ok(items)
 }
 
-fn explain(error: kube::Error, server: &str) -> anyhow::Error {
-    match error {
-        kube::Error::Api(status) if status.code == 404 => {
-            anyhow!("Kubernetes at {server} lacks Geminga's CRDs; install the Helm chart, or {OR_DATA}")
-        }
-        kube::Error::Api(status) if status.code == 403 => {
-            anyhow!("{}; pass a --namespace that you may read, or ask for the right", status.message)
-        }
-        kube::Error::Api(status) => anyhow!("Kubernetes at {server} refused: {}; check the context", status.message),
-        other => {
-            let cause = anyhow::Error::new(other).root_cause().to_string();
-            anyhow!("cannot reach Kubernetes at {server}: {cause}; check the context, or {OR_DATA}")
-        }
+fn explain(status: &Status, server: &str) -> anyhow::Error {
+    match status.code {
+        404 => anyhow!("Kubernetes at {server} lacks Geminga's CRDs; install the Helm chart, or {OR_DATA}"),
+        403 => anyhow!("{}; pass a --namespace that you may read, or ask for the right", status.message),
+        _ => anyhow!("Kubernetes at {server} refused: {}; check the context", status.message),
     }
 }

@@ -81,6 +81,24 @@ impl Children {
         created.map(|object| json!(object)).map_err(|error| failed("create", kind, &name, &error))
     }
 
+    /// Fails if the object has changed since the version that `object` names.
+    pub(super) async fn replace(&self, kind: Kind, object: Value) -> Result<Value, Problem> {
+        let name = name_of(&object);
+        let object = serde_json::from_value(object).expect("the API server gives whole objects");
+        let params = PostParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..Default::default() };
+        let replaced = self.api(kind).replace(&name, &params, &object).await;
+        replaced.map(|object| json!(object)).map_err(|error| failed("update", kind, &name, &error))
+    }
+
+    /// An object that has gone in the meantime needs no patch.
+    pub(super) async fn merge(&self, kind: Kind, name: &str, patch: &Value) -> Result<(), Problem> {
+        let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..Default::default() };
+        match self.api(kind).patch(name, &params, &Patch::Merge(patch)).await {
+            Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
+            patched => patched.map(drop).map_err(|error| failed("patch", kind, name, &error)),
+        }
+    }
+
     /// Server-side apply, skipped while neither `wanted` nor the object has changed. Returns the object.
     pub(super) async fn apply(&mut self, kind: Kind, workload: Workload<'_>, wanted: Value) -> Result<Value, Problem> {
         let key = (kind, name_of(&wanted));

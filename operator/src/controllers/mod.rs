@@ -2,13 +2,15 @@
 //!
 //! ```text
 //! watches -> index -> Plan -> a worker for each BrokerCluster -> its pods, Services and broker
-//!                       `---------------- + what the workers see -> status and Events
+//!                       `---------------- + what the workers see -> status, Events and the apps' ConfigMaps
 //! ```
 //!
 //! Every write can be repeated, so leadership may end, and the process die, between any two.
 
+mod account_keys;
 mod backoff;
 mod children;
+mod config_maps;
 mod events;
 mod index;
 mod leader;
@@ -16,13 +18,16 @@ mod probes;
 mod reconciler;
 mod rollout;
 mod statuses;
+mod tls;
 mod worker;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use kube::api::ListParams;
 use kube::{Api, Client, Config};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -66,6 +71,8 @@ struct Context {
     client: Client,
     events: Events,
     options: Options,
+    /// The CA bundles that have reached the apps' ConfigMaps.
+    published: watch::Sender<BTreeSet<String>>,
 }
 
 /// Runs until `shutdown`. It returns an error only for a mistake in the installation; an outage is retried.
@@ -79,7 +86,8 @@ pub async fn run(mut options: Options, shutdown: CancellationToken) -> Result<()
     let probe_error = |error: std::io::Error| Error::Probes { port, cause: error.to_string() };
     let listener = probes::bind(port).await.map_err(probe_error)?;
 
-    let context = Arc::new(Context { events: Events::new(client.clone(), &options.pod_name), client, options });
+    let events = Events::new(client.clone(), &options.pod_name);
+    let context = Arc::new(Context { events, client, options, published: watch::Sender::default() });
     let readiness = Readiness::default();
     // A task of its own, so that planning ten thousand objects cannot delay the Lease.
     let lead = || async {

@@ -5,12 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::StreamExt;
+use geminga_api::access::RegionTrust;
 use geminga_api::control::Owner;
 use jiff::Timestamp;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::Context;
+use super::account_keys::AccountKeys;
+use super::config_maps::ConfigMaps;
 use super::index::{self, Effect, Index};
 use super::statuses::Statuses;
 use super::worker::{Order, Worker};
@@ -81,6 +84,8 @@ struct Reconciler {
     news: Arc<Notify>,
     observed: BTreeMap<Owner, Observed>,
     statuses: Statuses,
+    account_keys: AccountKeys,
+    config_maps: ConfigMaps,
 }
 
 impl Reconciler {
@@ -91,6 +96,8 @@ impl Reconciler {
             plan: Plan::default(),
             peers: BTreeMap::new(),
             workers: BTreeMap::new(),
+            account_keys: AccountKeys::follow(context.client.clone(), Arc::clone(&news)),
+            config_maps: ConfigMaps::start(Arc::clone(&context)),
             news,
             observed: BTreeMap::new(),
             statuses: Statuses::new(Arc::clone(&context)),
@@ -111,6 +118,7 @@ impl Reconciler {
         for (owner, worker) in &self.workers {
             self.observed.extend(worker.observed().map(|observed| (owner.clone(), observed)));
         }
+        self.config_maps.direct(self.plan.connections(&self.observed));
         self.plan.verdicts.keys().for_each(|owner| self.statuses.check(owner.clone()));
     }
 
@@ -122,7 +130,11 @@ impl Reconciler {
             let published = || Some(self.index.stored(&item.owner)?.status["publicKey"].as_str()?.to_owned());
             let public_key = self.workers.get(&item.owner).and_then(Worker::public_key).or_else(published);
             let address = Workload { cluster, options: &self.context.options }.peer_address();
-            peers.insert(item.owner.clone(), LocalPeer { address, public_key });
+            let own = self.workers.get(&item.owner).and_then(Worker::vouches);
+            let vouches = own
+                .zip(self.account_keys.get())
+                .map(|(own, service_account_keys)| RegionTrust { service_account_keys, ..own });
+            peers.insert(item.owner.clone(), LocalPeer { address, public_key, vouches });
         }
         peers
     }

@@ -1,13 +1,19 @@
 //! One pass over a BrokerCluster's Kubernetes objects, in the order in which they need each other.
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
+use std::collections::BTreeSet;
+
+use geminga_api::access::RegionTrust;
 use geminga_crds::ListenerStatus;
+use geminga_crds::manifests::SecretData;
+use jiff::Timestamp;
 use serde_json::Value;
 
 use super::children::{Children, Kind};
+use super::tls::Tls;
+use crate::certificates;
 use crate::credentials::{CredentialError, RegionKey, Token};
 use crate::plan::Problem;
+use crate::tokens;
 use crate::workload::{Exposed, KEY_FILE, TOKEN_FILE, Workload, control_address};
 
 /// What the passes so far have learnt. One that fails halfway leaves the rest as it was.
@@ -16,6 +22,14 @@ pub(super) struct Found {
     pub problem: Option<Problem>,
     pub public_key: Option<String>,
     pub listeners: Vec<ListenerStatus>,
+    /// Its role key and its CAs. The service account keys are the Kubernetes cluster's, and are added later.
+    pub vouches: Option<RegionTrust>,
+    /// The CAs of the Secrets that listeners name.
+    pub named_authorities: String,
+    pub ca_bundle: Option<String>,
+    pub ca_rotation: Option<String>,
+    /// When the CA's replacement may go on.
+    pub next_step: Option<Timestamp>,
     /// Unset while the region is stopped.
     pub access: Option<Access>,
 }
@@ -30,6 +44,7 @@ pub(super) struct Access {
 pub(super) async fn roll_out(
     workload: Workload<'_>,
     children: &mut Children,
+    published: &BTreeSet<String>,
     found: &mut Found,
 ) -> Result<Option<Problem>, Problem> {
     let new_key = || Ok(workload.key_secret(&RegionKey::generate()?));
@@ -43,6 +58,22 @@ pub(super) async fn roll_out(
     found.access =
         control_address(&control).filter(|_| running).map(|address| Access { address, token: token.clone() });
 
+    let new_role_key = || Ok(workload.role_key_secret(&RegionKey::generate()?));
+    let role_key = credential(children, &workload.child("roles"), KEY_FILE, new_role_key, RegionKey::from_pem).await?;
+    let mut tls = Tls::read(workload, children, published).await?;
+    found.vouches = Some(RegionTrust {
+        role_keys: vec![tokens::verifier(&role_key)],
+        client_authorities: tls.authority.bundle(),
+        ..RegionTrust::default()
+    });
+    // Apps keep the CA of a named Secret that has gone wrong, as the broker keeps its certificate.
+    let earlier = found.named_authorities.as_str();
+    found.named_authorities =
+        certificates::merge(tls.named_authorities().chain(tls.unusable.as_ref().map(|_| earlier)));
+    found.ca_bundle = Some(certificates::merge([tls.authority.bundle().as_str(), &found.named_authorities]));
+    found.ca_rotation = tls.authority.rotation(workload.cluster);
+    found.next_step = tls.authority.next_step(workload.cluster);
+
     let peer = children.apply(Kind::Service, workload, workload.peer_service()).await?;
     let mut listeners = Vec::new();
     for listener in &workload.cluster.spec.listeners {
@@ -52,6 +83,11 @@ pub(super) async fn roll_out(
     found.listeners = listeners.iter().map(|exposed| workload.listener_status(exposed)).collect();
     let services: Vec<_> = listeners.iter().map(|exposed| &exposed.service).chain([&control, &peer]).collect();
     children.prune_services(&services).await?;
+    tls.renew(workload, children, &listeners).await?;
+    // A pod could not start on such a Secret, so the one that runs is left alone.
+    if let Some(problem) = tls.unusable.take().filter(|_| running) {
+        return Err(problem);
+    }
 
     // A claim that cannot change is still one to run on, so its problem waits until the rest is done.
     let claim = match children.get(Kind::Claim, &workload.child("data")).await? {
@@ -68,6 +104,9 @@ pub(super) async fn roll_out(
     let set = workload.stateful_set(&config, key.public_pem(), &token);
     let set = children.apply(Kind::StatefulSet, workload, set).await?;
     let pod = children.get(Kind::Pod, &workload.pod_name()).await?;
+    if let Some(pod) = &pod {
+        tls.hasten(workload, children, pod).await?;
+    }
 
     let claim = claim?;
     Ok(workload
@@ -76,7 +115,7 @@ pub(super) async fn roll_out(
         .or_else(|| services.iter().find_map(|service| workload.service_progress(service))))
 }
 
-/// Creates the Secret if it is missing, and never overwrites one: peers have pinned the key that it holds.
+/// Creates the Secret if it is missing, and never overwrites one: peers and clients rely on the key that it holds.
 async fn credential<T>(
     children: &Children,
     name: &str,
@@ -89,7 +128,7 @@ async fn credential<T>(
         Some(secret) => secret,
         None => children.create(Kind::Secret, new_secret().map_err(|error| unusable(error.to_string()))?).await?,
     };
-    let encoded = secret["data"][file].as_str().ok_or_else(|| unusable("it is missing; add it".to_owned()))?;
-    let bytes = BASE64_STANDARD.decode(encoded).unwrap_or_default();
-    parse(&String::from_utf8_lossy(&bytes)).map_err(|error| unusable(error.to_string()))
+    let data = SecretData::of(&secret);
+    parse(data.get(file).ok_or_else(|| unusable("it is missing; add it".to_owned()))?)
+        .map_err(|error| unusable(error.to_string()))
 }

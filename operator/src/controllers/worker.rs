@@ -8,7 +8,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{FutureExt, StreamExt};
+use geminga_api::access::RegionTrust;
 use geminga_api::control::Owner;
+use jiff::Timestamp;
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
@@ -17,12 +19,14 @@ use super::backoff::Backoff;
 use super::children::Children;
 use super::rollout::{self, Access, Found};
 use super::{Context, events};
-use crate::plan::{Item, Observed, RegionPlan};
+use crate::plan::{Item, Observed, RegionPlan, Severity};
 use crate::region::{ControlClient, POLL_INTERVAL, RegionReport, RegionSync};
 use crate::workload::Workload;
 
 /// The operator may not watch Secrets, so it reads them again this often.
 const REREAD_INTERVAL: Duration = Duration::from_secs(30);
+/// How often a step in replacing the CA is looked at until it is in place.
+const ROTATION_INTERVAL: Duration = Duration::from_secs(2);
 /// Lets a burst of watch events end before the next pass.
 const PASS_GAP: Duration = Duration::from_millis(200);
 
@@ -85,13 +89,24 @@ impl Worker {
         self.shared.seen.borrow().found.public_key.clone()
     }
 
+    pub(super) fn vouches(&self) -> Option<RegionTrust> {
+        self.shared.seen.borrow().found.vouches.clone()
+    }
+
     /// `None` until the latest spec has been acted on.
     pub(super) fn observed(&self) -> Option<Observed> {
         let seen = self.shared.seen.borrow();
-        let Found { problem, public_key, listeners, access } = seen.found.clone();
+        let Found { problem, public_key, listeners, ca_bundle, ca_rotation, access, .. } = seen.found.clone();
         let asking = access.is_some() && seen.report.is_none();
         let current = Arc::ptr_eq(seen.item.as_ref()?, &self.shared.item.borrow());
-        (current && !asking).then(|| Observed { problem, public_key, listeners, report: seen.report.clone() })
+        (current && !asking).then(|| Observed {
+            problem,
+            public_key,
+            listeners,
+            ca_bundle,
+            ca_rotation,
+            report: seen.report.clone(),
+        })
     }
 }
 
@@ -106,14 +121,21 @@ impl Shared {
         loop {
             while changes.next().now_or_never().flatten().is_some() {}
             let item = Arc::clone(&items.borrow_and_update());
-            let outcome = rollout::roll_out(self.workload(&item), &mut children, &mut found).await;
+            let published = self.context.published.borrow().clone();
+            let outcome = rollout::roll_out(self.workload(&item), &mut children, &published, &mut found).await;
             let pause = match &outcome {
                 Ok(_) => {
                     backoff = Backoff::default();
-                    REREAD_INTERVAL
+                    let wait = |step: Timestamp| step.duration_since(Timestamp::now()).try_into().unwrap_or_default();
+                    found.next_step.map_or(REREAD_INTERVAL, wait).clamp(ROTATION_INTERVAL, REREAD_INTERVAL)
                 }
                 Err(problem) => {
                     tracing::warn!(object = %item.owner, %problem, "cannot roll out; will retry");
+                    // Keys that only an edit can make readable count as none, or other regions would wait for ever.
+                    if problem.severity == Severity::Stalled {
+                        found.vouches.get_or_insert_default();
+                        found.ca_bundle.get_or_insert_default();
+                    }
                     backoff.next_pause()
                 }
             };

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use geminga_crds::manifests::{Manifests, Problem, Source};
+use geminga_crds::manifests::{Manifests, Problem, Secrets, Source};
 use geminga_crds::validate::Validator;
 use geminga_crds::{Object, ObjectId};
 use jiff::Timestamp;
@@ -43,6 +43,11 @@ impl Declared {
         }
         self.files = files;
         Ok(self.files.objects.iter().map(|(id, declared)| (id.clone(), declared.object.clone())).collect())
+    }
+
+    /// Those of the last valid files.
+    pub(super) fn secrets(&self) -> Secrets {
+        self.files.secrets.clone()
     }
 
     /// Many editors truncate a file and then write it.

@@ -3,7 +3,9 @@
 //! ```text
 //! lock                     held for as long as `up` runs
 //! status                   every object with its status, as JSON
-//! regions/NAMESPACE/NAME/  one BrokerCluster: config, key.pem, token, and the broker's data/
+//! ca.crt                   every region's CA
+//! account-key.pem          stands in for the key with which Kubernetes signs service account tokens
+//! regions/NAMESPACE/NAME/  one BrokerCluster: config, key.pem, token, its keyring, and the broker's data/
 //! ```
 //!
 //! No name ends in `.json` or `.yaml`, so the folder can sit among the manifests.
@@ -18,11 +20,13 @@ use geminga_api::config::BrokerConfig;
 use geminga_crds::ObjectId;
 use serde_json::{Value, json};
 
-use super::Error;
+use super::{Error, keyring};
 use crate::credentials::{CredentialError, RegionKey, Token};
 
 const LOCK: &str = "lock";
 const STATUS: &str = "status";
+pub(super) const AUTHORITIES: &str = "ca.crt";
+const ACCOUNT_KEY: &str = "account-key.pem";
 /// [`read_status`] tests the lock by taking it for an instant.
 const LOCK_PATIENCE: Duration = Duration::from_millis(500);
 
@@ -55,12 +59,20 @@ impl Folder {
         replace(&self.root.join(STATUS), &json!(items).to_string(), |_| Ok(()))
     }
 
+    pub(super) fn write_authorities(&self, bundle: &str) -> Result<(), Error> {
+        replace(&self.root.join(AUTHORITIES), bundle, |_| Ok(()))
+    }
+
+    /// Makes it unless it exists.
+    pub(super) fn account_key(&self) -> Result<RegionKey, Error> {
+        region_key(&self.root.join(ACCOUNT_KEY))
+    }
+
     /// Makes the region's key and token unless it has them.
     pub(super) fn region(&self, cluster: &ObjectId) -> Result<RegionFiles, Error> {
-        let root = self.root.join("regions").join(cluster.namespace.as_deref().unwrap_or_default()).join(&cluster.name);
+        let root = region_root(&self.root, cluster.namespace.as_deref().unwrap_or_default(), &cluster.name);
         make_folder(&root)?;
-        let new_key = || Ok(RegionKey::generate()?.private_pem().to_owned());
-        let key = secret(&root.join(RegionFiles::KEY), new_key, RegionKey::from_pem)?;
+        let key = region_key(&root.join(RegionFiles::KEY))?;
         let token = secret(&root.join(RegionFiles::TOKEN), || Ok(Token::generate().expose().to_owned()), Token::parse)?;
         Ok(RegionFiles { root, public_key: key.public_pem().to_owned(), token })
     }
@@ -74,7 +86,7 @@ impl Drop for Folder {
 
 #[derive(Clone)]
 pub(super) struct RegionFiles {
-    root: PathBuf,
+    pub root: PathBuf,
     pub public_key: String,
     pub token: Token,
 }
@@ -120,6 +132,30 @@ pub fn read_status(root: &Path) -> Result<Vec<Value>, Error> {
     serde_json::from_slice(&json).map_err(|error| at(&path)(error.into()))
 }
 
+/// The key that signs service account tokens for the `up` that uses `root`.
+pub fn read_account_key(root: &Path) -> Result<RegionKey, Error> {
+    read_key(root.join(ACCOUNT_KEY))
+}
+
+/// The key that signs role tokens for one of its BrokerClusters.
+pub fn read_role_key(root: &Path, namespace: &str, name: &str) -> Result<RegionKey, Error> {
+    read_key(region_root(root, namespace, name).join(keyring::ROLE_KEY))
+}
+
+fn read_key(path: PathBuf) -> Result<RegionKey, Error> {
+    RegionKey::from_pem(&fs::read_to_string(&path).map_err(at(&path))?)
+        .map_err(|cause| Error::Credential { path, cause })
+}
+
+fn region_root(root: &Path, namespace: &str, name: &str) -> PathBuf {
+    root.join("regions").join(namespace).join(name)
+}
+
+/// Makes the key unless the file exists.
+pub(super) fn region_key(path: &Path) -> Result<RegionKey, Error> {
+    secret(path, || Ok(RegionKey::generate()?.private_pem().to_owned()), RegionKey::from_pem)
+}
+
 fn secret<T>(
     path: &Path,
     generate: impl FnOnce() -> Result<String, CredentialError>,
@@ -133,7 +169,7 @@ fn secret<T>(
 }
 
 /// A reader sees the old text or the new, never a part.
-fn replace(path: &Path, text: &str, finish: fn(&File) -> io::Result<()>) -> Result<(), Error> {
+pub(super) fn replace(path: &Path, text: &str, finish: fn(&File) -> io::Result<()>) -> Result<(), Error> {
     let draft = path.with_extension("new");
     let write = || {
         let mut file = private_file().truncate(true).open(&draft)?;
@@ -150,10 +186,10 @@ fn private_file() -> OpenOptions {
     options
 }
 
-fn make_folder(path: &Path) -> Result<(), Error> {
+pub(super) fn make_folder(path: &Path) -> Result<(), Error> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).map_err(at(path))
 }
 
-fn at(path: &Path) -> impl Fn(io::Error) -> Error {
+pub(super) fn at(path: &Path) -> impl Fn(io::Error) -> Error {
     move |cause| Error::File { path: path.to_owned(), cause }
 }

@@ -8,8 +8,9 @@ use geminga_crds::{BrokerCluster, ListenerStatus, Object, ObjectId, ServiceOptio
 
 use super::declared::Objects;
 use super::folder::RegionFiles;
+use super::keyring;
 
-/// Listeners have no login, so nothing is opened to the network.
+/// A listener may have no login, so nothing is opened to the network.
 pub(super) const HOST: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 const PORTS_PER_REGION: u16 = 10;
 const PEER_OFFSET: u16 = 2;
@@ -29,9 +30,18 @@ pub struct Ports {
 pub(super) struct Layout {
     pub region: String,
     pub id: u8,
-    pub listeners: Vec<Listener>,
+    pub listeners: Vec<LocalListener>,
     pub peer: u16,
     pub control: u16,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(super) struct LocalListener {
+    name: String,
+    port: u16,
+    http_port: u16,
+    has_tls: bool,
+    requires_login: bool,
 }
 
 impl Layout {
@@ -48,7 +58,9 @@ impl Layout {
         };
         let listener = |(listener, offset): (&geminga_crds::Listener, u16)| {
             let (port, http_port) = (port(first.pulsar, offset)?, port(first.http, offset)?);
-            Ok(Listener { name: listener.name.clone(), port, http_port, ..Listener::default() })
+            let (name, has_tls, requires_login) =
+                (listener.name.clone(), listener.has_tls(), listener.requires_login());
+            Ok(LocalListener { name, port, http_port, has_tls, requires_login })
         };
         let layout = Self {
             region: cluster.region().to_owned(),
@@ -79,10 +91,14 @@ impl Layout {
     }
 
     pub(super) fn config(&self, files: &RegionFiles) -> BrokerConfig {
+        let listener = |LocalListener { name, port, http_port, has_tls, requires_login }| {
+            let tls = has_tls.then(|| keyring::files(&files.root, &name));
+            Listener { name, port, http_port, advertised: None, tls, requires_login }
+        };
         BrokerConfig {
             region: self.region.clone(),
             bind: HOST,
-            listeners: self.listeners.clone(),
+            listeners: self.listeners.iter().cloned().map(listener).collect(),
             control: Some(Control { port: self.control, token_file: files.token_file() }),
             peer: Some(PeerListener { port: self.peer, key_file: files.key_file() }),
             ..BrokerConfig::default()
@@ -90,10 +106,8 @@ impl Layout {
     }
 
     pub(super) fn urls(&self) -> Vec<ListenerStatus> {
-        let urls = |listener: &Listener| ListenerStatus {
-            name: listener.name.clone(),
-            service_url: format!("pulsar://{HOST}:{}", listener.port),
-            admin_url: format!("http://{HOST}:{}", listener.http_port),
+        let urls = |LocalListener { name, port, http_port, has_tls, .. }: &LocalListener| {
+            ListenerStatus::new(name, *has_tls, &format!("{HOST}:{port}"), &format!("{HOST}:{http_port}"))
         };
         self.listeners.iter().map(urls).collect()
     }
@@ -135,7 +149,7 @@ pub(super) fn ignored_fields(objects: &Objects) -> BTreeSet<String> {
                     ),
                 ]
             }
-            Object::Tenant(_) | Object::TopicNamespace(_) | Object::Topic(_) => continue,
+            Object::Tenant(_) | Object::TopicNamespace(_) | Object::Topic(_) | Object::Grant(_) => continue,
         };
         let set: Vec<_> = fields.into_iter().filter_map(|(field, is_set)| is_set.then_some(field)).collect();
         if !set.is_empty() {

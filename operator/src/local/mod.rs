@@ -7,6 +7,7 @@ mod check;
 mod declared;
 mod folder;
 mod follow;
+mod keyring;
 mod layout;
 mod process;
 mod region;
@@ -17,7 +18,7 @@ pub mod table;
 use std::path::PathBuf;
 
 pub use self::check::{Findings, check};
-pub use self::folder::read_status;
+pub use self::folder::{read_account_key, read_role_key, read_status};
 pub use self::layout::Ports;
 pub use self::runner::up;
 
@@ -51,6 +52,8 @@ pub enum Error {
     File { path: PathBuf, cause: std::io::Error },
     #[error("cannot use {}: {cause}, or delete it to have another made", path.display())]
     Credential { path: PathBuf, cause: crate::credentials::CredentialError },
+    #[error("cannot use {}: {cause}; restore it, or delete it to have another CA made", path.display())]
+    Authority { path: PathBuf, cause: crate::certificates::CertificateError },
     #[error("region {region} cannot start: {cause}")]
     Start { region: String, cause: String },
 }

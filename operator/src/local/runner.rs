@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
+use geminga_api::access::PublicKey;
 use geminga_api::control::Change;
+use geminga_crds::manifests::Secrets;
 use geminga_crds::{ObjectId, UNOBSERVED};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -15,11 +17,13 @@ use tokio::time::timeout;
 use super::declared::Objects;
 use super::folder::{Folder, RegionFiles};
 use super::follow::follow;
+use super::keyring::Keyring;
 use super::layout::{self, HOST, Layout};
 use super::region::{Launch, State, Supervisor};
 use super::screen::{Screen, warn};
 use super::{Error, Options};
 use crate::plan::{Inventory, LocalPeer, Observed, Plan, Problem, RegionPlan};
+use crate::{certificates, tokens};
 
 /// Deadlines are looked at this often.
 const TICK: Duration = Duration::from_secs(1);
@@ -30,7 +34,7 @@ const ABANDONED_GRACE: Duration = Duration::from_secs(15);
 pub async fn up(options: Options, shutdown: impl Future<Output = ()>) -> Result<(), Error> {
     let mut shutdown = std::pin::pin!(shutdown);
     let mut edits = follow(options.paths.clone());
-    let objects = tokio::select! {
+    let (objects, secrets) = tokio::select! {
         first = edits.recv() => first.expect("the files are read at least once").map_err(Error::Manifests)?,
         () = &mut shutdown => return Ok(()),
     };
@@ -38,16 +42,19 @@ pub async fn up(options: Options, shutdown: impl Future<Output = ()>) -> Result<
         return Err(Error::NoBrokerCluster);
     }
 
-    let mut runner = Runner::new(Folder::lock(&options.data).await?, options);
-    runner.adopt(objects).await;
+    let mut runner = Runner::new(Folder::lock(&options.data).await?, options)?;
+    runner.adopt(objects, secrets).await;
     let result = loop {
         if let Err(error) = runner.check_start() {
             break Err(error);
         }
+        if runner.refresh_keys() {
+            runner.replan().await;
+        }
         runner.publish();
         tokio::select! {
             Some(edit) = edits.recv() => match edit {
-                Ok(objects) => runner.adopt(objects).await,
+                Ok((objects, secrets)) => runner.adopt(objects, secrets).await,
                 Err(problems) => runner.screen.refused(&problems),
             },
             _ = timeout(TICK, runner.changed.notified()) => {}
@@ -64,6 +71,11 @@ struct Runner {
     screen: Screen,
     changed: Arc<Notify>,
     objects: Objects,
+    secrets: Secrets,
+    account_key: PublicKey,
+    /// What `ca.crt` holds.
+    published: String,
+    peers: BTreeMap<ObjectId, LocalPeer>,
     plan: Plan,
     regions: BTreeMap<ObjectId, Region>,
     /// BrokerClusters that have no ports or no files, and why.
@@ -79,14 +91,21 @@ struct Runner {
 struct Region {
     layout: Layout,
     files: RegionFiles,
+    keyring: Keyring,
+    /// Why its certificates are not as its spec says.
+    key_problem: Option<Problem>,
     /// Unset while `replicas` is 0.
     supervisor: Option<Supervisor>,
 }
 
 impl Runner {
-    fn new(folder: Folder, options: Options) -> Self {
+    fn new(folder: Folder, options: Options) -> Result<Self, Error> {
         let grace = if folder.was_abandoned { ABANDONED_GRACE } else { Duration::ZERO };
-        Self {
+        Ok(Self {
+            account_key: tokens::verifier(&folder.account_key()?),
+            secrets: Secrets::default(),
+            published: String::new(),
+            peers: BTreeMap::new(),
             screen: Screen::new(&options),
             options,
             folder,
@@ -99,25 +118,49 @@ impl Runner {
             observed: None,
             statuses: BTreeMap::new(),
             items: Vec::new(),
-        }
+        })
     }
 
-    async fn adopt(&mut self, objects: Objects) {
+    async fn adopt(&mut self, objects: Objects, secrets: Secrets) {
         self.screen.accepted(layout::ignored_fields(&objects));
-        self.objects = objects;
-        self.observed = None;
+        (self.objects, self.secrets) = (objects, secrets);
         let inventory: Inventory = self.objects.values().cloned().collect();
 
         // Ports follow from ids, which planning gives, and peers follow from ports. So it takes two passes.
         let retired = self.place(&Plan::new(&inventory, &BTreeMap::new()));
         stop(retired).await;
-        let peer = |Region { layout, files, .. }: &Region| LocalPeer {
+        self.refresh_keys();
+        self.replan().await;
+    }
+
+    /// Renews certificates and publishes the CAs. Returns whether the regions' keys have changed since the plan.
+    fn refresh_keys(&mut self) -> bool {
+        for (id, cluster) in layout::clusters(&self.objects) {
+            if let Some(region) = self.regions.get_mut(id) {
+                region.key_problem = region.keyring.refresh(cluster, &self.secrets, &self.published).err();
+            }
+        }
+        let bundles: Vec<_> = self.regions.values().map(|region| region.keyring.bundle()).collect();
+        let bundle = certificates::merge(bundles.iter().map(String::as_str));
+        if bundle != self.published {
+            match self.folder.write_authorities(&bundle) {
+                Ok(()) => self.published = bundle,
+                Err(error) => warn(format_args!("warning: {error}")),
+            }
+        }
+
+        let peer = |Region { layout, files, keyring, .. }: &Region| LocalPeer {
             address: format!("{HOST}:{}", layout.peer),
             public_key: Some(files.public_key.clone()),
+            vouches: Some(keyring.vouches(&self.account_key)),
         };
-        self.plan =
-            Plan::new(&inventory, &self.regions.iter().map(|(id, region)| (id.clone(), peer(region))).collect());
+        let peers = self.regions.iter().map(|(id, region)| (id.clone(), peer(region))).collect();
+        std::mem::replace(&mut self.peers, peers) != self.peers
+    }
 
+    async fn replan(&mut self) {
+        self.observed = None;
+        self.plan = Plan::new(&self.objects.values().cloned().collect(), &self.peers);
         for (id, cluster) in layout::clusters(&self.objects) {
             let (Some(region), Some(plan)) = (self.regions.get_mut(id), self.plan.regions.get(id)) else { continue };
             match (region.supervisor.take(), cluster.spec.brokers.replicas) {
@@ -148,11 +191,9 @@ impl Runner {
                 if before.get(id).is_some_and(|region| region.layout == layout) {
                     return Ok(before.remove(id).expect("it was just seen"));
                 }
-                Ok(Region {
-                    layout,
-                    files: self.folder.region(id).map_err(|error| error.to_string())?,
-                    supervisor: None,
-                })
+                let files = self.folder.region(id).map_err(|error| error.to_string())?;
+                let keyring = Keyring::open(&files.root, cluster).map_err(|error| error.to_string())?;
+                Ok(Region { layout, files, keyring, key_problem: None, supervisor: None })
             });
             match placed {
                 Ok(region) => drop(self.regions.insert(id.clone(), region)),
@@ -170,6 +211,9 @@ impl Runner {
         }
         let mut all_started = true;
         for region in self.regions.values() {
+            if let Some(problem) = &region.key_problem {
+                return Err(Error::Start { region: region.layout.region.clone(), cause: problem.to_string() });
+            }
             match region.supervisor.as_ref().map(Supervisor::state) {
                 Some(State::Failed(cause)) if Instant::now() >= fatal_from => {
                     return Err(Error::Start { region: region.layout.region.clone(), cause });
@@ -195,7 +239,15 @@ impl Runner {
             Some(State::Failed(cause)) => (Some(Problem::reconciling("CannotStart", cause)), None),
             Some(State::Running(report)) => (None, Some(report)),
         };
-        Observed { problem, report, public_key: Some(region.files.public_key.clone()), listeners: region.layout.urls() }
+        let cluster = self.plan.verdicts[id].item.broker_cluster();
+        Observed {
+            problem: region.key_problem.clone().or(problem),
+            report,
+            public_key: Some(region.files.public_key.clone()),
+            listeners: region.layout.urls(),
+            ca_bundle: Some(region.keyring.bundle()),
+            ca_rotation: cluster.and_then(|cluster| region.keyring.rotation(cluster)),
+        }
     }
 
     fn publish(&mut self) {

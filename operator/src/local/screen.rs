@@ -5,11 +5,12 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::time::{Duration, Instant};
 
-use geminga_crds::ObjectId;
 use geminga_crds::manifests::Problem;
+use geminga_crds::{DEFAULT_FEDERATION, ObjectId};
 use serde_json::Value;
 
 use super::Options;
+use super::folder::AUTHORITIES;
 use super::table::{self, Row, elements, text};
 
 /// How long after the brokers start the overview waits for objects that are still on their way.
@@ -71,25 +72,41 @@ impl Screen {
             }
             shown.insert(row.id, before.filter(|_| !row.observed).unwrap_or(now));
         }
-        gone.keys().for_each(|id| say(format_args!("{id}: removed; any messages are kept")));
+        for id in gone.keys() {
+            say(format_args!("{id}: removed{}", if id.kind == "Grant" { "" } else { "; any messages are kept" }));
+        }
     }
 
     fn next_steps(&self, items: &[Value]) -> String {
         let Self { command, data, .. } = self;
         let mut steps = "Try, in another terminal:\n".to_owned();
         if let Some(Trial { topic, produce_at, consume_at }) = trial(items) {
-            let topic = quoted(topic);
-            steps.push_str(&format!("  {command} produce --url {produce_at} {topic} hello\n"));
-            steps.push_str(&format!("  {command} consume --url {consume_at} {topic}\n"));
+            let requires = |cluster: &Value, what: &str| cluster["spec"]["listeners"][0][what]["mode"] == "Required";
+            if requires(produce_at, "authentication") || requires(consume_at, "authentication") {
+                let mut flags =
+                    format!("--data {data} --service-account {}/default", text(&topic["metadata"]["namespace"]));
+                if produce_at["spec"]["federation"] != DEFAULT_FEDERATION {
+                    flags.push_str(&format!(" --federation {}", text(&produce_at["spec"]["federation"])));
+                }
+                steps.push_str(&format!("  export GEMINGA_TOKEN=$({command} token {flags})\n"));
+            }
+            let flags = |cluster: &Value| {
+                let url = text(&cluster["status"]["listeners"][0]["serviceURL"]);
+                let ca = if requires(cluster, "tls") { format!(" --ca {data}/{AUTHORITIES}") } else { String::new() };
+                format!("--url {url}{ca} {}", quoted(text(&topic["status"]["name"])))
+            };
+            steps.push_str(&format!("  {command} produce {} hello\n", flags(produce_at)));
+            steps.push_str(&format!("  {command} consume {}\n", flags(consume_at)));
         }
         steps + &format!("  {command} status --data {data}\n\nEdits to the files take effect at once. Ctrl-C stops.")
     }
 }
 
+/// A Topic and two BrokerClusters.
 struct Trial<'a> {
-    topic: &'a str,
-    produce_at: &'a str,
-    consume_at: &'a str,
+    topic: &'a Value,
+    produce_at: &'a Value,
+    consume_at: &'a Value,
 }
 
 /// A topic to try: across two regions if one is replicated, else in a region that takes its messages.
@@ -110,11 +127,10 @@ fn trial(items: &[Value]) -> Option<Trial<'_>> {
                 && lists(&tenant["spec"]["regions"])
                 && lists(&replication["regions"])
         };
-        let mut urls =
-            ready("BrokerCluster").filter(serves).map(|cluster| text(&cluster["status"]["listeners"][0]["serviceURL"]));
-        let produce_at = urls.next()?;
-        let consume_at = urls.next().filter(|_| replication["mode"] == "ActiveActive").unwrap_or(produce_at);
-        Some(Trial { topic: text(&topic["status"]["name"]), produce_at, consume_at })
+        let mut clusters = ready("BrokerCluster").filter(serves);
+        let produce_at = clusters.next()?;
+        let consume_at = clusters.next().filter(|_| replication["mode"] == "ActiveActive").unwrap_or(produce_at);
+        Some(Trial { topic, produce_at, consume_at })
     });
     trials.min_by_key(|trial| trial.produce_at == trial.consume_at)
 }

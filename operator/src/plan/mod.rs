@@ -7,8 +7,13 @@
 //! 3. [`crate::region::RegionSync`] sends each [`RegionPlan`] to its broker.
 //! 4. [`Plan::status`] turns what was [`Observed`] into each object's status.
 //!
-//! Invariant: an object that is wrong changes nothing in a broker, and keeps what it owns there.
+//! Invariant: an object that is wrong changes nothing in a broker, and keeps what it owns there. The exception
+//! is a Grant, which ends.
 
+#[cfg(test)]
+mod access_tests;
+mod connections;
+mod grants;
 mod inventory;
 mod problem;
 mod regions;
@@ -16,12 +21,15 @@ mod status;
 mod tenancy;
 #[cfg(test)]
 mod tests;
+mod trust;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use geminga_api::access::RegionTrust;
 use geminga_api::control::{Change, Owned, Owner, Target};
 
+pub use self::connections::{Connection, Connections};
 pub use self::inventory::{Inventory, Item};
 pub use self::problem::{Problem, Severity};
 pub use self::status::{Observed, ready_condition};
@@ -42,10 +50,12 @@ impl Plan {
             plan.verdicts.insert(item.owner.clone(), Verdict::new(item));
         }
         let federations = regions::survey(inventory, &mut plan.verdicts);
-        let declared = tenancy::declare(inventory, &federations, &mut plan.verdicts);
+        let mut declared = tenancy::declare(inventory, &federations, &mut plan.verdicts);
+        grants::declare(inventory, &mut declared, &mut plan.verdicts);
         for (name, federation) in &federations {
             plan.regions.extend(federation.plans(name, local, &declared[name]));
         }
+        trust::declare(&mut plan, inventory, local);
         plan
     }
 
@@ -62,6 +72,8 @@ pub struct LocalPeer {
     /// `host:port` of the region's peer listener.
     pub address: String,
     pub public_key: Option<String>,
+    /// The keys with which it vouches for clients. Unset until they have been read.
+    pub vouches: Option<RegionTrust>,
 }
 
 /// What planning made of one object.
@@ -71,7 +83,7 @@ pub struct Verdict {
     pub problem: Option<Problem>,
     /// Set if an older object claims the same name. Both are sent, because only the broker knows which one owns it.
     rival: Option<Problem>,
-    /// For a Tenant, TopicNamespace or Topic whose parents are known.
+    /// For a Tenant, TopicNamespace, Topic or Grant whose parents are known.
     binding: Option<Binding>,
 }
 
@@ -99,6 +111,8 @@ pub struct RegionPlan {
     pub federation: String,
     /// Unset, the broker keeps the last one that it was given.
     pub membership: Option<Declaration>,
+    /// Whose word it takes for who a client is. Unset, likewise.
+    pub trust: Option<Declaration>,
     /// Why the region's id is not known. A broker fixes its id with its first message, so one that has never had
     /// peers is given nothing until then.
     pub waiting: Option<Problem>,
@@ -108,7 +122,7 @@ pub struct RegionPlan {
 impl RegionPlan {
     /// In the order to apply them.
     pub fn declarations(&self) -> impl Iterator<Item = &Declaration> {
-        self.membership.iter().chain(&self.declared.declarations)
+        self.membership.iter().chain(&self.trust).chain(&self.declared.declarations)
     }
 }
 
@@ -118,7 +132,7 @@ pub struct Declaration {
     pub change: Arc<Change>,
 }
 
-/// A federation's tenants, namespaces and topics. Every region gets all of them, and works out its own part.
+/// A federation's tenants, namespaces, topics and grants. Every region gets all of them, and works out its own part.
 #[derive(Debug, Default)]
 pub struct Declared {
     /// Parents first, then oldest first.

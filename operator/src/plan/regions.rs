@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use geminga_api::control::{Change, Owner};
-use geminga_crds::{BrokerCluster, FederationSpec, Object, Region, Requirement};
+use geminga_crds::{BrokerCluster, FederationSpec, Object, Region};
 
 use super::inventory::UNREADABLE;
 use super::{Declaration, Declared, Inventory, LocalPeer, Problem, RegionPlan, Verdict};
@@ -81,13 +81,6 @@ impl<'a> Survey<'a> {
                 format!("{first} already serves region {}; delete one, or name another region", cluster.region());
             return Err(Problem::stalled("Conflict", message).at("spec.region"));
         }
-        // The schema says so too, but a newer CRD would let it through, and an open port must never be a surprise.
-        let modes =
-            cluster.spec.listeners.iter().flat_map(|listener| [listener.tls.mode, listener.authentication.mode]);
-        if cluster.spec.listeners.is_empty() || modes.into_iter().any(|mode| mode == Requirement::Required) {
-            let message = "this version has no TLS or login for clients; set both modes to Disabled on each listener";
-            return Err(Problem::stalled("Unsupported", message).at("spec.listeners"));
-        }
         if cluster.spec.brokers.replicas > 1 {
             let message = "embedded storage serves one broker; set it to 1, or to 0 to stop the region";
             return Err(Problem::stalled("Unsupported", message).at("spec.brokers.replicas"));
@@ -142,7 +135,7 @@ impl<'a> Survey<'a> {
                 Err(problem) => (None, Some(problem)),
             };
             let (name, federation, declared) = (region.to_owned(), name.to_owned(), Arc::clone(declared));
-            (cluster.clone(), Arc::new(RegionPlan { name, federation, membership, waiting, declared }))
+            (cluster.clone(), Arc::new(RegionPlan { name, federation, membership, trust: None, waiting, declared }))
         })
     }
 

@@ -39,7 +39,6 @@ fn each_mistake_is_told_to_the_object_that_made_it() {
     for (id, spec) in [
         ("BrokerCluster mq/second-eu", &*format!("region: eu, {OPEN}")),
         ("BrokerCluster mq/ap", OPEN),
-        ("BrokerCluster mq/secure", "listeners: [{name: apps}]"),
         ("Federation far", "regions: [{name: moon, id: 1}]"),
         ("Tenant eu-only", "owners: [{namespace: team}], regions: [eu]"),
         ("Tenant typo", "regions: [ue]"),
@@ -61,6 +60,7 @@ fn each_mistake_is_told_to_the_object_that_made_it() {
         sent(&plan, "eu"),
         [
             "Federation default",
+            "BrokerCluster mq/eu",
             "Tenant eu-only",
             "Tenant pay",
             "TopicNamespace team/orders",
@@ -76,7 +76,7 @@ fn a_tenant_reaches_only_the_regions_of_its_own_federation() {
     inventory.insert(item("BrokerCluster mq/lab", &format!("federation: lab, {OPEN}")));
     inventory.insert(item("Tenant trial", "federation: lab"));
     let plan = plan(&inventory);
-    assert_eq!(sent(&plan, "lab"), ["Tenant trial"]);
+    assert_eq!(sent(&plan, "lab"), ["BrokerCluster mq/lab", "Tenant trial"]);
     assert!(!sent(&plan, "eu").contains(&"Tenant trial".to_owned()));
 }
 

@@ -35,7 +35,10 @@ impl Ledger {
     /// Releases come first, so that a successor can claim the target in the same pass. Refused changes ride along
     /// with any other, which may be the parent or the release that they await.
     pub(super) fn due(&self, plan: &RegionPlan, everything: bool, retry_refused: bool) -> Vec<Arc<Change>> {
-        let released = self.owned.iter().filter(|(target, owner)| !plan.declared.keeps(owner, target));
+        let released = self
+            .owned
+            .iter()
+            .filter(|(target, owner)| !plan.declared.keeps(owner, target) || self.is_outdated_grant(target, owner));
         let mut due: Vec<_> = released
             .map(|(target, owner)| Arc::new(Change::Release { target: target.clone(), owner: owner.clone() }))
             .collect();
@@ -52,6 +55,12 @@ impl Ledger {
         if news || retry_refused { due } else { Vec::new() }
     }
 
+    /// A grant whose edit was refused would otherwise keep giving what the edit took away.
+    fn is_outdated_grant(&self, target: &Target, owner: &Owner) -> bool {
+        matches!(target, Target::Grant(..))
+            && self.answers.get(owner).is_some_and(|answer| matches!(answer.outcome, Outcome::Refused { .. }))
+    }
+
     pub(super) fn record(&mut self, plan: &RegionPlan, change: &Arc<Change>, outcome: Outcome) {
         let owner = match (claim_of(change), &**change) {
             (Some(Owned { target, owner }), _) => {
@@ -65,8 +74,8 @@ impl Ledger {
                 self.owned.remove(target);
                 return;
             }
-            (None, _) => match &plan.membership {
-                Some(membership) => membership.owner.clone(),
+            (None, _) => match plan.membership.iter().chain(&plan.trust).find(|setting| setting.change == *change) {
+                Some(setting) => setting.owner.clone(),
                 None => return,
             },
         };

@@ -4,7 +4,7 @@ use super::*;
 use crate::fixtures::{FakeBroker, OPEN, item, owner, plan, two_regions};
 use crate::plan::{Inventory, claim_of};
 
-const EVERYTHING: [&str; 4] = ["federation", "Tenant pay", "TopicNamespace team/orders", "Topic team/created"];
+const EVERYTHING: [&str; 5] = ["federation", "trust", "Tenant pay", "TopicNamespace team/orders", "Topic team/created"];
 const NOTHING: [&str; 0] = [];
 const RELEASE_CREATED: &str = "release topic persistent://pay/orders/created";
 
@@ -37,6 +37,7 @@ impl Rig {
         self.report().await;
         let describe = |change: &Change| match change {
             Change::Federation(_) => "federation".to_owned(),
+            Change::Trust(_) => "trust".to_owned(),
             Change::Release { target, .. } => format!("release {target}"),
             claim => claim_of(claim).unwrap().owner.to_string(),
         };

@@ -1,16 +1,20 @@
 //! The Kubernetes objects that run one BrokerCluster, and what their state means. No I/O.
 //!
-//! Invariant: the volume claim and the region's key have no owner reference, so no deletion cascades to them.
+//! Invariant: the volume claim, the region's keys and its CA have no owner reference, so no deletion cascades to them.
 
 mod health;
 mod pod;
 #[cfg(test)]
 mod tests;
+mod tls;
 
 use std::fmt::Write;
 
 use aws_lc_rs::digest::{SHA256, digest};
-use geminga_api::config::{Advertised, DEFAULT_CONTROL_PORT, DEFAULT_HTTP_PORT, DEFAULT_PEER_PORT, DEFAULT_PORT};
+use geminga_api::config::{
+    Advertised, DEFAULT_CONTROL_PORT, DEFAULT_HTTP_PORT, DEFAULT_HTTPS_PORT, DEFAULT_PEER_PORT, DEFAULT_PORT,
+    DEFAULT_TLS_PORT,
+};
 use geminga_crds::{API_VERSION, BrokerCluster, Listener, ListenerStatus, PeerAddress, ServiceOptions, ServiceType};
 use serde_json::{Value, json};
 
@@ -139,7 +143,10 @@ impl Workload<'_> {
 
     pub fn listener_service(&self, listener: &Listener) -> Value {
         let [pulsar, http] = port_names(listener);
-        let ports = [("pulsar", DEFAULT_PORT, &*pulsar), ("http", DEFAULT_HTTP_PORT, &*http)];
+        let (port, http_port) = service_ports(listener);
+        // Service meshes read a port's protocol from its name.
+        let ports =
+            [("pulsar", port, &*pulsar), (if listener.has_tls() { "https" } else { "http" }, http_port, &*http)];
         self.service(&listener.name, &listener.service, &ports)
     }
 
@@ -157,16 +164,13 @@ impl Workload<'_> {
 
     pub fn listener_status(&self, exposed: &Exposed) -> ListenerStatus {
         let name = &exposed.listener.name;
+        let (port, http_port) = service_ports(exposed.listener);
         let Advertised { host, port, http_port } = exposed.advertised().unwrap_or_else(|| Advertised {
             host: load_balancer(&exposed.service).map_or_else(|| self.service_host(name), str::to_owned),
-            port: DEFAULT_PORT,
-            http_port: DEFAULT_HTTP_PORT,
+            port,
+            http_port,
         });
-        ListenerStatus {
-            name: name.clone(),
-            service_url: format!("pulsar://{}", authority(&host, port)),
-            admin_url: format!("http://{}", authority(&host, http_port)),
-        }
+        ListenerStatus::new(name, exposed.listener.has_tls(), &authority(&host, port), &authority(&host, http_port))
     }
 }
 
@@ -180,13 +184,19 @@ impl Exposed<'_> {
             node_port.filter(|_| self.listener.service.type_ == ServiceType::NodePort).unwrap_or(port)
         };
         let host = self.listener.host.clone()?;
-        Some(Advertised { host, port: outer(DEFAULT_PORT), http_port: outer(DEFAULT_HTTP_PORT) })
+        let (port, http_port) = service_ports(self.listener);
+        Some(Advertised { host, port: outer(port), http_port: outer(http_port) })
     }
 }
 
 /// `host:port` of the control Service, given as the API server holds it.
 pub fn control_address(service: &Value) -> Option<String> {
     Some(authority(service["spec"]["clusterIP"].as_str()?, DEFAULT_CONTROL_PORT))
+}
+
+/// For Pulsar's protocol, and for HTTP.
+fn service_ports(listener: &Listener) -> (u16, u16) {
+    if listener.has_tls() { (DEFAULT_TLS_PORT, DEFAULT_HTTPS_PORT) } else { (DEFAULT_PORT, DEFAULT_HTTP_PORT) }
 }
 
 fn load_balancer(service: &Value) -> Option<&str> {

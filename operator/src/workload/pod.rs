@@ -2,13 +2,10 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use geminga_api::config::{
-    BrokerConfig, Control, DEFAULT_CONTROL_PORT, DEFAULT_HTTP_PORT, DEFAULT_PEER_PORT, DEFAULT_PORT, Listener,
-    PeerListener,
-};
+use geminga_api::config::{BrokerConfig, Control, DEFAULT_CONTROL_PORT, DEFAULT_PEER_PORT, Listener, PeerListener};
 use serde_json::{Value, json};
 
-use super::{Exposed, KEY_FILE, TOKEN_FILE, Workload, fingerprint, port_names};
+use super::{Exposed, KEY_FILE, TOKEN_FILE, Workload, fingerprint, port_names, service_ports, tls};
 use crate::credentials::Token;
 
 /// The Dockerfile's.
@@ -17,25 +14,28 @@ const USER: u32 = 65532;
 const CONFIG_DIR: &str = "/etc/geminga";
 const CONFIG_FILE: &str = "broker.yaml";
 const DATA_DIR: &str = "/var/lib/geminga";
-/// From one listener's container ports to the next one's.
+/// From one listener's container ports to the next one's. The chart's NetworkPolicy lists them.
 const PORT_STEP: usize = 10;
 
 impl Workload<'_> {
     /// `control_service` is as the API server holds it, and shows which address family the cluster uses.
     pub fn config(&self, listeners: &[Exposed], control_service: &Value) -> BrokerConfig {
-        let ports = (DEFAULT_PORT..).zip(DEFAULT_HTTP_PORT..).step_by(PORT_STEP);
-        let listener = |(exposed, (port, http_port)): (&Exposed, _)| Listener {
-            name: exposed.listener.name.clone(),
-            port,
-            http_port,
-            advertised: exposed.advertised(),
-            ..Listener::default()
+        let listener = |(exposed, offset): (&Exposed, u16)| {
+            let (port, http_port) = service_ports(exposed.listener);
+            Listener {
+                name: exposed.listener.name.clone(),
+                port: port + offset,
+                http_port: http_port + offset,
+                advertised: exposed.advertised(),
+                tls: tls::files(exposed.listener),
+                requires_login: exposed.listener.requires_login(),
+            }
         };
         let ipv6 = control_service["spec"]["ipFamilies"][0] == "IPv6";
         BrokerConfig {
             region: self.cluster.region().to_owned(),
             bind: if ipv6 { Ipv6Addr::UNSPECIFIED.into() } else { Ipv4Addr::UNSPECIFIED.into() },
-            listeners: listeners.iter().zip(ports).map(listener).collect(),
+            listeners: listeners.iter().zip((0..).step_by(PORT_STEP)).map(listener).collect(),
             control: Some(Control {
                 port: DEFAULT_CONTROL_PORT,
                 token_file: format!("{CONFIG_DIR}/{TOKEN_FILE}").into(),
@@ -59,11 +59,11 @@ impl Workload<'_> {
         let brokers = &self.cluster.spec.brokers;
         let template = brokers.pod_template.clone().unwrap_or_default();
         let metadata = template.metadata.unwrap_or_default();
-        // A broker reads its files once, so a change in any of them must replace the pod.
+        // A broker reads these files once, so a change in any of them must replace the pod.
         let files = fingerprint(&[&to_yaml(config), public_key, token.expose()].join("\0"));
         let secret =
             |suffix, file| json!({"secret": {"name": self.child(suffix), "items": [{"key": file, "path": file}]}});
-        let pod = json!({
+        let mut pod = json!({
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
             "securityContext": {
@@ -84,6 +84,10 @@ impl Workload<'_> {
                 ]}},
             ],
         });
+        for (volume, mount) in self.tls_volumes() {
+            push(&mut pod["volumes"], volume);
+            push(&mut pod["containers"][0]["volumeMounts"], mount);
+        }
 
         let mut set = self.owned("apps/v1", "StatefulSet", "broker");
         set["spec"] = json!({
@@ -146,6 +150,10 @@ impl Workload<'_> {
             ],
         })
     }
+}
+
+fn push(list: &mut Value, item: Value) {
+    list.as_array_mut().expect("it was written as a list").push(item);
 }
 
 fn to_yaml(config: &BrokerConfig) -> String {

@@ -55,7 +55,7 @@ fn every_field_of_a_broker_cluster_reaches_its_objects() {
          storage: {{embedded: {{size: 1.5Ti, storageClassName: fast}}}},
          listeners: [
            {{name: apps, host: mq.example.com, service: {{type: LoadBalancer, annotations: {{lb: internal}}}}, {NO_LOGIN}}},
-           {{name: dev, {NO_LOGIN}}}],
+           {{name: dev, {NO_LOGIN}}}, {{name: issued}}, {{name: named, tls: {{secretRef: {{name: mq}}}}}}],
          peer: {{service: {{type: NodePort}}}}"
     );
     let objects = with(&spec, |workload| {
@@ -81,6 +81,9 @@ fn the_volume_and_the_key_outlive_the_broker_cluster() {
     with(OPEN, |workload| {
         let owned = |object: Value| object["metadata"].get("ownerReferences").is_some();
         assert!(!owned(workload.volume_claim()) && !owned(workload.key_secret(&RegionKey::generate().unwrap())));
+        assert!(
+            !owned(workload.authority_secret()) && !owned(workload.role_key_secret(&RegionKey::generate().unwrap()))
+        );
         assert!(owned(workload.token_secret(&token("a"))) && owned(stateful_set(workload)));
     });
 }
@@ -100,18 +103,24 @@ fn the_pod_is_replaced_when_a_file_that_it_reads_changes_and_not_otherwise() {
 
 #[test]
 fn a_listeners_url_is_the_one_that_clients_can_reach() {
-    let service = "{spec: {ports: [{port: 6650, nodePort: 30001}, {port: 8080, nodePort: 30002}]}}";
+    let service = "{spec: {ports: [{port: 6651, nodePort: 30001}, {port: 8443, nodePort: 30002}]}}";
     let balanced = "{status: {loadBalancer: {ingress: [{ip: '2001:db8::1'}]}}}";
     for (listener, service, url) in [
-        ("service: {}", "{}", "pulsar://eu-apps.mq.svc.cluster.local:6650"),
-        ("service: {type: NodePort}", service, "pulsar://eu-apps.mq.svc.cluster.local:6650"),
-        ("service: {type: NodePort}, host: node", service, "pulsar://node:30001"),
-        ("service: {type: LoadBalancer}, host: mq", service, "pulsar://mq:6650"),
-        ("service: {type: LoadBalancer}", balanced, "pulsar://[2001:db8::1]:6650"),
+        ("tls: {mode: Disabled}", "{}", "pulsar://eu-apps.mq.svc.cluster.local:6650"),
+        ("service: {}", "{}", "pulsar+ssl://eu-apps.mq.svc.cluster.local:6651"),
+        ("service: {type: NodePort}", service, "pulsar+ssl://eu-apps.mq.svc.cluster.local:6651"),
+        ("service: {type: NodePort}, host: node", service, "pulsar+ssl://node:30001"),
+        ("service: {type: LoadBalancer}, host: mq", service, "pulsar+ssl://mq:6651"),
+        ("service: {type: LoadBalancer}", balanced, "pulsar+ssl://[2001:db8::1]:6651"),
     ] {
         with(&format!("listeners: [{{name: apps, {listener}}}]"), |workload| {
             let exposed = Exposed { listener: &workload.cluster.spec.listeners[0], service: yaml(service) };
             assert_eq!(workload.listener_status(&exposed).service_url, url);
+            let names: Vec<_> = workload.certificate_names(&[exposed]).into_values().flatten().collect();
+            assert_eq!(
+                names.iter().any(|name| url.replace(['[', ']'], "").contains(&format!("//{name}:"))),
+                url.contains("+ssl")
+            );
         });
     }
 }

@@ -1,11 +1,12 @@
 //! `geminga produce` and `geminga consume`: a plain Pulsar client, for a first look at a topic.
 
 pub mod consume;
+mod login;
 pub mod produce;
 
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, bail};
 use geminga_api::names::TopicName;
 use magnetar::{OperationRetryConfig, PulsarClient, PulsarError};
 use tokio::time::timeout;
@@ -15,6 +16,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// How many sends or acknowledgements may await the broker's answer, so that they share its syncs.
 const IN_FLIGHT: usize = 100;
+const TLS_ALERT: [u8; 4] = [21, 3, 3, 0];
 
 #[derive(clap::Args)]
 struct Destination {
@@ -23,6 +25,8 @@ struct Destination {
     /// The broker's address
     #[arg(long, env = "PULSAR_SERVICE_URL", default_value = "pulsar://127.0.0.1:6650", value_parser = service_url)]
     url: String,
+    #[command(flatten)]
+    login: login::Login,
 }
 
 fn service_url(text: &str) -> Result<String, String> {
@@ -39,10 +43,16 @@ impl Destination {
         // Someone is waiting at a terminal, so a refusal is shown, not retried for half a minute.
         let retry =
             OperationRetryConfig { initial_backoff: RETRY_PAUSE, max_backoff: RETRY_PAUSE, max_retries: Some(2) };
-        let builder = builder.operation_retry(retry);
+        let builder = self.login.configure(builder.operation_retry(retry), url)?;
         let cause = match timeout(CONNECT_TIMEOUT, builder.build()).await {
             Ok(Ok(client)) => return Ok(client),
-            Ok(Err(error)) => cause(&error),
+            Ok(Err(error)) => match error.to_string().split_once("AuthenticationError): ") {
+                Some((_, words)) => bail!("the broker at {url} refused the login: {words}"),
+                None if error.to_string().contains("certificate") => {
+                    bail!("the broker at {url} cannot be verified ({}); pass its CA with --ca", cause(&error))
+                }
+                None => cause(&error),
+            },
             Err(_) => format!("no answer in {CONNECT_TIMEOUT:?}"),
         };
         Err(anyhow!(
@@ -56,10 +66,14 @@ fn cause(error: &PulsarError) -> String {
     broker_words(error).unwrap_or_else(|| {
         let text = error.to_string();
         let layers = ["client error: ", "engine error: ", "io error: ", "other: ", "send: ", "receive: ", "ack: "];
-        match text.ends_with(&u32::from_be_bytes(*b"HTTP").to_string()) {
-            // It took the start of the reply for a frame's length.
-            true => "that port speaks HTTP".to_owned(),
-            false => layers.iter().fold(&*text, |text, layer| text.strip_prefix(layer).unwrap_or(text)).to_owned(),
+        // It takes the start of any reply for a frame's length.
+        let began = |start: [u8; 4]| text.ends_with(&u32::from_be_bytes(start).to_string());
+        if began(*b"HTTP") {
+            "that port speaks HTTP".to_owned()
+        } else if began(TLS_ALERT) {
+            "that port speaks TLS, which takes a pulsar+ssl:// URL".to_owned()
+        } else {
+            layers.iter().fold(&*text, |text, layer| text.strip_prefix(layer).unwrap_or(text)).to_owned()
         }
     })
 }

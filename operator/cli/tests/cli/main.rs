@@ -1,6 +1,8 @@
 //! The commands, run as a user runs them.
 
+mod access;
 mod broker;
+mod certificates;
 mod check;
 mod client;
 mod command;

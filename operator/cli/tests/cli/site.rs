@@ -1,4 +1,4 @@
-//! A copy of `examples/two-regions` with its own ports and data folder, and a `geminga up` on it.
+//! A copy of an example, by default `two-regions`, with its own ports and data folder, and a `geminga up` on it.
 
 use std::fs;
 use std::net::{TcpListener, TcpStream, UdpSocket};
@@ -29,6 +29,10 @@ pub struct Site {
 
 impl Site {
     pub fn new() -> Self {
+        Self::of("two-regions")
+    }
+
+    pub fn of(example: &str) -> Self {
         // Below the range of `free_port`, and claimed in the same way, by holding a UDP port.
         let claim = |port: u16| {
             let claim = UdpSocket::bind(("127.0.0.1", port)).ok()?;
@@ -36,7 +40,7 @@ impl Site {
         };
         let (port, _claim) = (14_000..19_900).step_by(PORTS.into()).find_map(claim).expect("a block of ports is free");
         let site = Self { port, up: None, output: Arc::default(), folder: TempDir::new().unwrap(), _claim };
-        for file in fs::read_dir(repository().join("examples/two-regions")).unwrap().map(Result::unwrap) {
+        for file in fs::read_dir(repository().join("examples").join(example)).unwrap().map(Result::unwrap) {
             fs::copy(file.path(), site.folder.path().join(file.file_name())).unwrap();
         }
         site

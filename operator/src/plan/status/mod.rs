@@ -11,8 +11,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use geminga_api::control::{Outcome, Owner, Refusal, RegionState, Target};
 use geminga_crds::{
-    BrokerCluster, BrokerClusterStatus, ListenerStatus, Object, Size, TenantStatus, TopicNamespaceStatus, TopicStatus,
-    Usage,
+    BrokerCluster, BrokerClusterStatus, GrantStatus, ListenerStatus, Object, Size, TenantStatus, TopicNamespaceStatus,
+    TopicStatus, Usage,
 };
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -31,6 +31,9 @@ pub struct Observed {
     pub problem: Option<Problem>,
     pub public_key: Option<String>,
     pub listeners: Vec<ListenerStatus>,
+    /// The CAs by which clients verify its listeners. Unset until they have been read.
+    pub ca_bundle: Option<String>,
+    pub ca_rotation: Option<String>,
     /// Unset until the broker has been asked.
     pub report: Option<RegionReport>,
 }
@@ -149,8 +152,11 @@ impl<'a> Judge<'a> {
         let observed = self.observed.get(owner)?;
         status.public_key.clone_from(&observed.public_key);
         status.listeners.clone_from(&observed.listeners);
+        status.ca_bundle = observed.ca_bundle.clone().filter(|bundle| !bundle.is_empty());
+        status.ca_rotation.clone_from(&observed.ca_rotation);
 
         let region = Serving { cluster: owner, plan, observed };
+        let settings = || plan.membership.iter().chain(&plan.trust);
         let health = if let Some(problem) = observed.problem.as_ref().or(plan.waiting.as_ref()) {
             Err(problem.clone())
         } else if cluster.spec.brokers.replicas == 0 {
@@ -160,16 +166,20 @@ impl<'a> Judge<'a> {
             ))
         } else if let Err(error) = &observed.report.as_ref()?.state {
             Err(Problem::reconciling("BrokerUnreachable", error.to_string()))
-        } else if plan.membership.as_ref().is_some_and(|membership| region.is_about_to_answer(membership)) {
+        } else if settings().any(|setting| region.is_about_to_answer(setting)) {
             return None;
+        } else if plan.trust.is_none() && !self.was_ready() {
+            let message =
+                "the keys by which clients log in have not all been read; if this lasts, see the operator's log";
+            Err(Problem::reconciling("AwaitingKeys", message))
         } else {
-            let refusal = plan.membership.as_ref().and_then(|membership| region.refusal(membership));
+            let refusal = settings().find_map(|setting| region.refusal(setting)).or(self.verdict.problem.clone());
             refusal.map_or_else(|| Ok(("Serving", format!("region {} is serving", plan.name))), Err)
         };
         Some(Draft::new(json!(status), health))
     }
 
-    /// A Tenant, TopicNamespace or Topic.
+    /// A Tenant, TopicNamespace, Topic or Grant.
     fn bound(&self, binding: &Binding) -> Option<Draft> {
         let serving = self.serving(&binding.federation)?;
         let health = match &binding.declaration {
@@ -181,7 +191,10 @@ impl<'a> Judge<'a> {
             Target::Namespace(name) => {
                 Draft::new(json!(TopicNamespaceStatus { name: Some(name.to_string()), ..Default::default() }), health)
             }
-            Target::Grant(..) => Draft::new(json!({}), health),
+            Target::Grant(name, _) => Draft::new(
+                json!(GrantStatus { name: Some(name.to_string()), ..Default::default() }),
+                health.and_then(|applied| self.verdict.problem.clone().map_or(Ok(applied), Err)),
+            ),
             Target::Topic(name) => {
                 let stalled = health.as_ref().is_err_and(|problem| problem.severity == Severity::Stalled);
                 let extra = if stalled { None } else { links::replicating(name, &binding.replicated_in, &serving) };

@@ -1,5 +1,4 @@
-# expect: spec.issuers
-# offline: unknown field
+# expect: needs either oidc or jwt
 apiVersion: geminga.io/v1alpha1
 kind: Federation
 metadata:

@@ -1,0 +1,59 @@
+//! The flags by which a client proves who it is, and checks who the broker is.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use geminga_operator::certificates;
+use magnetar::ClientBuilder;
+use magnetar::proto::TokenAuth;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const TOKEN_VARIABLE: &str = "GEMINGA_TOKEN";
+
+#[derive(clap::Args)]
+pub(super) struct Login {
+    /// A token to log in with. Others on this machine can see it, so prefer --token-file or GEMINGA_TOKEN
+    #[arg(long, value_name = "JWT")]
+    token: Option<String>,
+    /// A file that holds the token
+    #[arg(long, value_name = "FILE", conflicts_with = "token")]
+    token_file: Option<PathBuf>,
+    /// PEM certificates by which to verify a pulsar+ssl:// broker [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    ca: Option<PathBuf>,
+}
+
+impl Login {
+    pub(super) fn configure(&self, mut builder: ClientBuilder, url: &str) -> anyhow::Result<ClientBuilder> {
+        if let Some(path) = &self.ca {
+            ensure!(url.starts_with("pulsar+ssl:"), "{url} has no TLS for --ca to verify; use a pulsar+ssl:// URL");
+            let pem = read(path).with_context(|| format!("cannot read --ca {}", path.display()))?;
+            ensure!(certificates::is_bundle(&pem), "--ca {} is not PEM certificates; pass ca.crt", path.display());
+            builder = builder.tls_trust_certs_pem(pem);
+        }
+        let from_environment = || std::env::var(TOKEN_VARIABLE).ok().filter(|token| !token.is_empty());
+        let token = match &self.token_file {
+            Some(path) => Some(read_token(path)?),
+            None => self.token.clone().or_else(from_environment),
+        };
+        Ok(match token {
+            Some(token) => builder.auth(Arc::new(TokenAuth::from_string(token.trim()))),
+            None => builder,
+        })
+    }
+}
+
+fn read_token(path: &Path) -> anyhow::Result<String> {
+    let text = read(path).with_context(|| format!("cannot read --token-file {}", path.display()))?;
+    ensure!(!text.trim().is_empty(), "--token-file {} is empty; fill it with `geminga token`", path.display());
+    Ok(text.trim().to_owned())
+}
+
+fn read(path: &Path) -> anyhow::Result<String> {
+    let text = io::read_to_string(File::open(path)?.take(MAX_FILE_BYTES + 1))?;
+    ensure!(text.len() as u64 <= MAX_FILE_BYTES, "it is larger than 1 MiB; check the path");
+    Ok(text)
+}
