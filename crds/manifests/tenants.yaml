@@ -22,6 +22,15 @@ spec:
     - jsonPath: .spec.quotaPerRegion.storage
       name: Quota
       type: string
+    - jsonPath: .status.usage[0].partitions
+      name: Partitions
+      type: integer
+    - jsonPath: .status.usage[0].connections
+      name: Connections
+      type: integer
+    - jsonPath: .status.blocked
+      name: Blocked
+      type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
       name: Ready
       type: string
@@ -45,7 +54,7 @@ spec:
             properties:
               deletionPolicy:
                 default: Retain
-                description: '`Retain`: deleting this object keeps the tenant''s messages, and applying it again brings them back.'
+                description: '`Retain`: deleting this object keeps the tenant''s messages, and applying it again brings them back. To erase a tenant, delete its objects and run `geminga erase`.'
                 enum:
                 - Retain
                 type: string
@@ -86,6 +95,29 @@ spec:
               quotaPerRegion:
                 description: Limits over all of the tenant's topics, applied in each region separately.
                 properties:
+                  connections:
+                    description: Connections that have a producer or consumer in the tenant. At it, no more may attach one.
+                    minimum: 1.0
+                    type: integer
+                  dispatch:
+                    description: How fast the tenant's topics are delivered, over all subscriptions. Past it, their consumers are slowed.
+                    properties:
+                      bytesPerSecond:
+                        description: Such as `50Mi`. Unset is no limit.
+                        maxLength: 64
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: is not a size above zero; write it like 10Gi, 1.5Ti or 500M, or as a number of bytes
+                          rule: 'self == string(self) ? self.matches(r''^([1-9][0-9]{0,18}|([1-9][0-9]{0,8}(\.[0-9]{1,3})?|0\.0{0,2}[1-9][0-9]{0,2})(k|Ki|[MGTP]i?))$'') : self > 0'
+                      messagesPerSecond:
+                        description: Each message in a batch counts. Unset is no limit.
+                        minimum: 1.0
+                        type: integer
+                    type: object
+                  partitions:
+                    description: Partitions over all its topics; a plain topic counts as one. At it, no topic is created or grown.
+                    minimum: 1.0
+                    type: integer
                   publish:
                     description: How fast the tenant may publish. Past it, its producers are slowed.
                     properties:
@@ -134,6 +166,9 @@ spec:
               observedGeneration: -1
             description: What the operator last saw.
             properties:
+              blocked:
+                description: The quotas that are used up, such as `storage in eu`. `usage` has the remedy.
+                type: string
               conditions:
                 description: '`Ready`, and `Reconciling` or `Stalled` while one is true. `Stalled` needs an edit.'
                 items:
@@ -173,13 +208,41 @@ spec:
                 items:
                   type: string
                 type: array
+              pendingErasures:
+                description: Deletions and changes that will erase messages unless they are reverted. The soonest 100 are listed.
+                items:
+                  properties:
+                    cause:
+                      description: What to revert.
+                      type: string
+                    due:
+                      description: When it may go ahead, in RFC 3339.
+                      type: string
+                    name:
+                      description: The tenant, namespace or topic, by its name in Pulsar.
+                      type: string
+                    region:
+                      description: Each region counts the delay from when it got the change.
+                      type: string
+                  required:
+                  - cause
+                  - due
+                  - name
+                  - region
+                  type: object
+                type: array
               usage:
                 description: What the tenant uses in each region of this Kubernetes cluster.
                 items:
                   properties:
                     blocked:
-                      description: Why its producers are refused, if they are.
+                      description: Why its producers, new topics or new connections are refused, if they are.
                       type: string
+                    connections:
+                      default: 0
+                      description: Connections with a producer or consumer in it, rounded up to ten.
+                      minimum: 0.0
+                      type: integer
                     partitions:
                       description: Partitions over all its topics. A plain topic counts as one.
                       minimum: 0.0

@@ -65,10 +65,18 @@ spec:
                   rule: self.mode == 'Allow' || !has(self.partitions)
               deletionPolicy:
                 default: Retain
-                description: '`Retain`: deleting this object keeps the namespace''s messages, and applying it again brings them back.'
+                description: '`Retain`: deleting this object keeps the namespace''s messages, and applying it again brings them back. `Delete`: its topics that never had a Topic object are hidden at once, and erased after `erasureDelay`.'
                 enum:
                 - Retain
+                - Delete
                 type: string
+              erasureDelay:
+                description: How long a deletion, or a change that would erase messages, waits for a revert. Unset is `24h`. A lower value itself waits that long.
+                maxLength: 64
+                type: string
+                x-kubernetes-validations:
+                - message: is not a duration; write whole numbers with s, m, h, d or w, such as 90s, 1h30m or 7d
+                  rule: self.matches(r'^(([0-9]{1,9}[smhdw]){1,5})$')
               name:
                 description: The namespace's name in Pulsar, for one that Kubernetes forbids. Unset, it is this object's name. Immutable.
                 maxLength: 255
@@ -191,6 +199,40 @@ spec:
                       required:
                         description: Whether a topic with a schema refuses producers that have none.
                         type: boolean
+                    type: object
+                type: object
+              quotaPerRegion:
+                description: Limits over all of its topics, in each region separately. The Tenant's hold as well, so these can only tighten.
+                properties:
+                  dispatch:
+                    description: How fast consumers are served, over all subscriptions. Past it, they are slowed.
+                    properties:
+                      bytesPerSecond:
+                        description: Such as `50Mi`. Unset is no limit.
+                        maxLength: 64
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: is not a size above zero; write it like 10Gi, 1.5Ti or 500M, or as a number of bytes
+                          rule: 'self == string(self) ? self.matches(r''^([1-9][0-9]{0,18}|([1-9][0-9]{0,8}(\.[0-9]{1,3})?|0\.0{0,2}[1-9][0-9]{0,2})(k|Ki|[MGTP]i?))$'') : self > 0'
+                      messagesPerSecond:
+                        description: Each message in a batch counts. Unset is no limit.
+                        minimum: 1.0
+                        type: integer
+                    type: object
+                  publish:
+                    description: How fast producers may send. Past it, they are slowed.
+                    properties:
+                      bytesPerSecond:
+                        description: Such as `50Mi`. Unset is no limit.
+                        maxLength: 64
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: is not a size above zero; write it like 10Gi, 1.5Ti or 500M, or as a number of bytes
+                          rule: 'self == string(self) ? self.matches(r''^([1-9][0-9]{0,18}|([1-9][0-9]{0,8}(\.[0-9]{1,3})?|0\.0{0,2}[1-9][0-9]{0,2})(k|Ki|[MGTP]i?))$'') : self > 0'
+                      messagesPerSecond:
+                        description: Each message in a batch counts. Unset is no limit.
+                        minimum: 1.0
+                        type: integer
                     type: object
                 type: object
               replication:

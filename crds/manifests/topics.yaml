@@ -45,9 +45,10 @@ spec:
             properties:
               deletionPolicy:
                 default: Retain
-                description: '`Retain`: deleting this object keeps the topic''s messages, and applying it again brings them back.'
+                description: '`Retain`: deleting this object keeps the topic''s messages, and applying it again brings them back. `Delete`: the topic is hidden at once, and erased unless it is applied again within its TopicNamespace''s `erasureDelay`.'
                 enum:
                 - Retain
+                - Delete
                 type: string
               name:
                 description: The topic's short name in Pulsar, for one that Kubernetes forbids. Unset, it is this object's name. Immutable.
@@ -181,6 +182,40 @@ spec:
                       required:
                         description: Whether a topic with a schema refuses producers that have none.
                         type: boolean
+                    type: object
+                type: object
+              quotaPerRegion:
+                description: Limits over all its partitions, in each region separately. Its parents' hold as well, so these can only tighten.
+                properties:
+                  dispatch:
+                    description: How fast consumers are served, over all subscriptions. Past it, they are slowed.
+                    properties:
+                      bytesPerSecond:
+                        description: Such as `50Mi`. Unset is no limit.
+                        maxLength: 64
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: is not a size above zero; write it like 10Gi, 1.5Ti or 500M, or as a number of bytes
+                          rule: 'self == string(self) ? self.matches(r''^([1-9][0-9]{0,18}|([1-9][0-9]{0,8}(\.[0-9]{1,3})?|0\.0{0,2}[1-9][0-9]{0,2})(k|Ki|[MGTP]i?))$'') : self > 0'
+                      messagesPerSecond:
+                        description: Each message in a batch counts. Unset is no limit.
+                        minimum: 1.0
+                        type: integer
+                    type: object
+                  publish:
+                    description: How fast producers may send. Past it, they are slowed.
+                    properties:
+                      bytesPerSecond:
+                        description: Such as `50Mi`. Unset is no limit.
+                        maxLength: 64
+                        x-kubernetes-int-or-string: true
+                        x-kubernetes-validations:
+                        - message: is not a size above zero; write it like 10Gi, 1.5Ti or 500M, or as a number of bytes
+                          rule: 'self == string(self) ? self.matches(r''^([1-9][0-9]{0,18}|([1-9][0-9]{0,8}(\.[0-9]{1,3})?|0\.0{0,2}[1-9][0-9]{0,2})(k|Ki|[MGTP]i?))$'') : self > 0'
+                      messagesPerSecond:
+                        description: Each message in a batch counts. Unset is no limit.
+                        minimum: 1.0
+                        type: integer
                     type: object
                 type: object
               schema:

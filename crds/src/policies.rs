@@ -1,6 +1,6 @@
 //! Settings that a TopicNamespace gives its topics and a Topic may override, and their form in the broker.
 
-use geminga_api::{policies as api, schema};
+use geminga_api::{erasure, policies as api, schema, spec};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -140,6 +140,24 @@ impl Rate {
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct RateQuota {
+    /// How fast producers may send. Past it, they are slowed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub publish: Option<Rate>,
+    /// How fast consumers are served, over all subscriptions. Past it, they are slowed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dispatch: Option<Rate>,
+}
+
+impl RateQuota {
+    pub fn to_api(self) -> spec::Rates {
+        let [publish, dispatch] = [self.publish, self.dispatch].map(|rate| rate.unwrap_or_default().to_api());
+        spec::Rates { publish, dispatch }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct SchemaPolicy {
     /// Which earlier versions a new schema must agree with, and in which direction.
@@ -184,4 +202,14 @@ impl From<Compatibility> for schema::Compatibility {
 pub enum DeletionPolicy {
     #[default]
     Retain,
+    Delete,
+}
+
+impl From<DeletionPolicy> for erasure::DeletionPolicy {
+    fn from(policy: DeletionPolicy) -> Self {
+        match policy {
+            DeletionPolicy::Retain => Self::Retain,
+            DeletionPolicy::Delete => Self::Delete,
+        }
+    }
 }

@@ -99,10 +99,28 @@ status!(TenantStatus {
     /// What the tenant uses in each region of this Kubernetes cluster.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     usage: Vec<Usage>,
+    /// The quotas that are used up, such as `storage in eu`. `usage` has the remedy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    blocked: Option<String>,
     /// Namespaces and topics that are kept although their manifests are gone. At most 100 are listed.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     orphans: Vec<String>,
+    /// Deletions and changes that will erase messages unless they are reverted. The soonest 100 are listed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pending_erasures: Vec<PendingErasure>,
 });
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct PendingErasure {
+    /// The tenant, namespace or topic, by its name in Pulsar.
+    pub name: String,
+    /// Each region counts the delay from when it got the change.
+    pub region: String,
+    /// When it may go ahead, in RFC 3339.
+    pub due: String,
+    /// What to revert.
+    pub cause: String,
+}
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
@@ -112,7 +130,10 @@ pub struct Usage {
     pub storage: String,
     /// Partitions over all its topics. A plain topic counts as one.
     pub partitions: u64,
-    /// Why its producers are refused, if they are.
+    /// Connections with a producer or consumer in it, rounded up to ten.
+    #[serde(default)]
+    pub connections: u64,
+    /// Why its producers, new topics or new connections are refused, if they are.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub blocked: Option<String>,
 }

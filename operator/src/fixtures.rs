@@ -93,12 +93,12 @@ impl Fake {
                 holder if *holder == owner => return Outcome::Updated,
                 holder => return Outcome::Refused { reason: Refusal::Conflict, message: format!("{holder} owns it") },
             },
-            (_, Change::Release { target, .. }) => drop(self.owned.remove(&target)),
+            (_, Change::Release { target, .. } | Change::Delete { target, .. }) => drop(self.owned.remove(&target)),
             (_, Change::Federation(spec)) => {
                 let link = |region| LinkState { region, down: None, unshipped_entries: 0, stuck: Vec::new() };
                 self.state.links = spec.peers.into_iter().map(|peer| link(peer.name)).collect();
             }
-            (_, Change::Trust(_)) => {}
+            (_, Change::Trust(_) | Change::FinishDeletion(_)) => {}
             _ => unreachable!("the rest are claims"),
         }
         Outcome::Updated

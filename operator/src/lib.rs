@@ -3,6 +3,7 @@
 pub mod certificates;
 pub mod controllers;
 pub mod credentials;
+pub mod diff;
 #[cfg(test)]
 mod fixtures;
 pub mod local;

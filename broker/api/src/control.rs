@@ -8,6 +8,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::access::{GrantSpec, TrustSpec};
+use crate::erasure::Pending;
 use crate::names::{NamespaceName, TopicName};
 use crate::spec::{FederationSpec, NamespaceSpec, TenantSpec, TopicSpec};
 
@@ -101,6 +102,14 @@ pub enum Change {
         target: Target,
         owner: Owner,
     },
+    /// The owner itself was deleted. If it had declared `DeletionPolicy::Delete`, the target is hidden until it is
+    /// claimed again or erased. Otherwise this is a `Release`.
+    Delete {
+        target: Target,
+        owner: Owner,
+    },
+    /// Erases the target if it has been hidden for its whole delay.
+    FinishDeletion(Target),
 }
 
 /// One outcome for each change, in order.
@@ -185,8 +194,8 @@ pub struct StuckTopic {
     pub message: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
 pub struct TenantState {
     pub name: String,
     /// Exact, so round it before it goes into status.
@@ -195,6 +204,8 @@ pub struct TenantState {
     pub connections: u64,
     /// Why its producers, new topics or new connections are refused, if they are.
     pub blocked: Option<String>,
-    /// Namespaces and topics whose manifests are gone. At most 100 are listed.
+    /// Itself, namespaces and topics, if their manifests are gone and they are not hidden. At most 100 are listed.
     pub orphans: Vec<Target>,
+    /// At most 1,000 are listed. Those of topics come last, soonest first.
+    pub pending: Vec<Pending>,
 }

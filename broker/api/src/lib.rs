@@ -5,6 +5,7 @@
 pub mod access;
 pub mod config;
 pub mod control;
+pub mod erasure;
 pub mod names;
 pub mod policies;
 pub mod schema;

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
+use crate::erasure::DeletionPolicy;
 use crate::policies::{Policies, Rate};
 use crate::schema::SchemaSpec;
 
@@ -69,6 +70,10 @@ pub struct NamespaceSpec {
     /// Unset, each region has a separate copy.
     pub replication: Option<Replication>,
     pub rates: Rates,
+    /// How long a deletion, or a change that would erase messages, waits. Unset is a day.
+    pub erasure_delay_seconds: Option<u64>,
+    /// Covers the topics that never had a manifest.
+    pub deletion_policy: DeletionPolicy,
     pub policies: Policies,
 }
 
@@ -97,4 +102,5 @@ pub struct TopicSpec {
     pub subscriptions: BTreeSet<String>,
     /// Added as a version if the topic lacks it. Other versions are left alone.
     pub schema: Option<SchemaSpec>,
+    pub deletion_policy: DeletionPolicy,
 }

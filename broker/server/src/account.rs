@@ -31,6 +31,8 @@ pub struct Account {
 #[derive(Default)]
 pub struct Books {
     quota: Quota,
+    /// While a lower storage quota waits out its delay, the earlier one.
+    pub held_storage_bytes: Option<u64>,
     connections: u64,
     bytes: u64,
     unshipped_bytes: u64,
@@ -162,6 +164,10 @@ impl Account {
         }
     }
 
+    pub fn bytes_in(&self, place: &Place) -> u64 {
+        self.books().partitions.get(place).map_or(0, |usage| usage.bytes)
+    }
+
     pub fn places(&self, wanted: impl Fn(&Usage) -> bool) -> Vec<Place> {
         self.books().partitions.iter().filter(|(_, usage)| wanted(usage)).map(|(place, _)| place.clone()).collect()
     }
@@ -195,6 +201,6 @@ impl Books {
 
     /// Time to drop what nobody awaits.
     pub fn is_short(&self) -> bool {
-        self.quota.storage_bytes.is_some_and(|quota| self.bytes >= quota / 5 * 4)
+        self.held_storage_bytes.or(self.quota.storage_bytes).is_some_and(|quota| self.bytes >= quota / 5 * 4)
     }
 }

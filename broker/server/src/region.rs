@@ -60,6 +60,7 @@ impl Region {
             store,
         });
         for (name, tenant) in region.directory.tenants() {
+            region.accounts.of(&name).books().held_storage_bytes = tenant.held_storage_bytes();
             region.accounts.of(&name).set_quota(tenant.spec.quota);
         }
         region.load_access().await?;

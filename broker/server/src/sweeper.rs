@@ -50,5 +50,8 @@ async fn visit_one(region: &Arc<Region>, place: &Place) -> Result<(), Error> {
     if region.directory.topic_record(&place.name).await?.is_some_and(|record| record.incarnation > place.incarnation) {
         return place.erase(region).await;
     }
+    if region.directory.is_hidden(&place.name).await? {
+        return Ok(());
+    }
     region.partition(&place.name).call(|partition| Box::pin(partition.upkeep())).await
 }

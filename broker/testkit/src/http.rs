@@ -126,7 +126,9 @@ impl Control {
         self.declare(Change::Tenant { name: name.to_owned(), owner: Self::owner("Tenant", name), spec }).await
     }
 
-    pub async fn namespace(&self, name: &str, spec: NamespaceSpec) -> Outcome {
+    /// Unless `spec` sets an erasure delay it gets none, so that a test's next change of policy acts at once.
+    pub async fn namespace(&self, name: &str, mut spec: NamespaceSpec) -> Outcome {
+        spec.erasure_delay_seconds.get_or_insert(0);
         let owner = Self::owner("TopicNamespace", name);
         self.declare(Change::Namespace { name: name.parse().expect("a namespace's name"), owner, spec }).await
     }

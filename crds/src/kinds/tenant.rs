@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{declared_name, default_federation};
 use crate::rules::{immutable, keyed_by, object_name, region_set, segment, text};
-use crate::{DeletionPolicy, Rate, Size, TenantStatus};
+use crate::{Rate, Size, TenantStatus};
 
 /// Who owns the tenant, where it may publish, and how much.
 #[derive(CustomResource, Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -21,7 +21,10 @@ use crate::{DeletionPolicy, Rate, Size, TenantStatus};
     shortname = "gten",
     doc = "A Pulsar tenant and its quotas. It is cluster-scoped, so that a team cannot raise its own quota.",
     printcolumn(name = "Stored", type_ = "string", json_path = ".status.usage[0].storage"),
-    printcolumn(name = "Quota", type_ = "string", json_path = ".spec.quotaPerRegion.storage")
+    printcolumn(name = "Quota", type_ = "string", json_path = ".spec.quotaPerRegion.storage"),
+    printcolumn(name = "Partitions", type_ = "integer", json_path = ".status.usage[0].partitions"),
+    printcolumn(name = "Connections", type_ = "integer", json_path = ".status.usage[0].connections"),
+    printcolumn(name = "Blocked", type_ = "string", json_path = ".status.blocked")
 )]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 #[schemars(transform = immutable("federation"), transform = immutable("name"))]
@@ -45,9 +48,10 @@ pub struct TenantSpec {
     /// Limits over all of the tenant's topics, applied in each region separately.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub quota_per_region: Option<Quota>,
-    /// `Retain`: deleting this object keeps the tenant's messages, and applying it again brings them back.
+    /// `Retain`: deleting this object keeps the tenant's messages, and applying it again brings them back. To
+    /// erase a tenant, delete its objects and run `geminga erase`.
     #[serde(default)]
-    pub deletion_policy: DeletionPolicy,
+    pub deletion_policy: TenantDeletionPolicy,
 }
 
 impl Tenant {
@@ -70,10 +74,18 @@ impl TenantSpec {
             quota: spec::Quota {
                 storage_bytes: quota.storage.map(|size| size.bytes),
                 publish: quota.publish.unwrap_or_default().to_api(),
-                ..spec::Quota::default()
+                dispatch: quota.dispatch.unwrap_or_default().to_api(),
+                partitions: quota.partitions,
+                connections: quota.connections,
             },
         }
     }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum TenantDeletionPolicy {
+    #[default]
+    Retain,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -97,4 +109,15 @@ pub struct Quota {
     /// How fast the tenant may publish. Past it, its producers are slowed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub publish: Option<Rate>,
+    /// How fast the tenant's topics are delivered, over all subscriptions. Past it, their consumers are slowed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dispatch: Option<Rate>,
+    /// Partitions over all its topics; a plain topic counts as one. At it, no topic is created or grown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub partitions: Option<u64>,
+    /// Connections that have a producer or consumer in the tenant. At it, no more may attach one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
+    pub connections: Option<u64>,
 }

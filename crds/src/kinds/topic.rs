@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::declared_name;
 use crate::rules::{immutable, keyed_by, object_name, rule, rule_at, text};
-use crate::{DeletionPolicy, Policies, TopicStatus};
+use crate::{DeletionPolicy, Policies, RateQuota, TopicStatus};
 
 /// The topic's namespace, partitions, subscriptions and schema.
 #[derive(CustomResource, Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -57,10 +57,14 @@ pub struct TopicSpec {
     /// A schema version to add if the topic lacks it. Other versions are left alone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub schema: Option<TopicSchema>,
+    /// Limits over all its partitions, in each region separately. Its parents' hold as well, so these can only tighten.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quota_per_region: Option<RateQuota>,
     /// Settings that override the TopicNamespace's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub policies: Option<Policies>,
-    /// `Retain`: deleting this object keeps the topic's messages, and applying it again brings them back.
+    /// `Retain`: deleting this object keeps the topic's messages, and applying it again brings them back. `Delete`:
+    /// the topic is hidden at once, and erased unless it is applied again within its TopicNamespace's `erasureDelay`.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
 }
@@ -84,10 +88,11 @@ impl TopicSpec {
     pub fn to_api(&self) -> spec::TopicSpec {
         spec::TopicSpec {
             partitions: self.partitions.unwrap_or(0),
-            rates: spec::Rates::default(),
+            rates: self.quota_per_region.unwrap_or_default().to_api(),
             policies: self.policies.as_ref().map(Policies::to_api).unwrap_or_default(),
             subscriptions: self.subscriptions.iter().map(|subscription| subscription.name.clone()).collect(),
             schema: self.schema.as_ref().map(TopicSchema::to_api),
+            deletion_policy: self.deletion_policy.into(),
         }
     }
 }

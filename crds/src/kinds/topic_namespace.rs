@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::declared_name;
 use crate::rules::{immutable, object_name, region_set, rule_at, segment};
-use crate::{DeletionPolicy, Policies, Tenant, TopicNamespaceStatus};
+use crate::{DeletionPolicy, Duration, Policies, RateQuota, Tenant, TopicNamespaceStatus};
 
 /// The namespace's tenant, replication and policies.
 #[derive(CustomResource, Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -42,12 +42,20 @@ pub struct TopicNamespaceSpec {
     /// What happens when a client uses a topic that does not exist. Unset, a plain topic is created.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub auto_create_topics: Option<AutoCreateTopics>,
+    /// Limits over all of its topics, in each region separately. The Tenant's hold as well, so these can only tighten.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub quota_per_region: Option<RateQuota>,
     /// Settings for all of its topics. A Topic may override each.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub policies: Option<Policies>,
     /// `Retain`: deleting this object keeps the namespace's messages, and applying it again brings them back.
+    /// `Delete`: its topics that never had a Topic object are hidden at once, and erased after `erasureDelay`.
     #[serde(default)]
     pub deletion_policy: DeletionPolicy,
+    /// How long a deletion, or a change that would erase messages, waits for a revert. Unset is `24h`. A lower value
+    /// itself waits that long.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub erasure_delay: Option<Duration>,
 }
 
 impl TopicNamespace {
@@ -65,8 +73,10 @@ impl TopicNamespaceSpec {
             partitions: auto.partitions.unwrap_or(0),
         });
         spec::NamespaceSpec {
+            erasure_delay_seconds: self.erasure_delay.map(|delay| delay.seconds),
+            deletion_policy: self.deletion_policy.into(),
             replication: self.replication.as_ref().map(Replication::to_api),
-            rates: spec::Rates::default(),
+            rates: self.quota_per_region.unwrap_or_default().to_api(),
             policies,
         }
     }

@@ -7,6 +7,9 @@ spec:
   name: Orders_V2
   replication: {mode: ActiveActive, regions: [eu, us]}
   autoCreateTopics: {mode: Allow, partitions: 4}
+  quotaPerRegion: {publish: {messagesPerSecond: 9}, dispatch: {bytesPerSecond: 1k}}
+  erasureDelay: 1h
+  deletionPolicy: Delete
   policies:
     retention: {maxAge: 7d, maxSizePerPartition: 10Gi}
     messageTTL: 24h

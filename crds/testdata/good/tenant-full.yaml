@@ -9,4 +9,7 @@ spec:
   quotaPerRegion:
     storage: 500Gi
     publish: {bytesPerSecond: 1048576, messagesPerSecond: 20000}
+    dispatch: {bytesPerSecond: 2Mi}
+    partitions: 2000
+    connections: 5000
   deletionPolicy: Retain

@@ -15,4 +15,5 @@ spec:
     retention: {maxAge: Unlimited, maxSizePerPartition: Unlimited}
     messageTTL: Unlimited
     compactionThreshold: Unlimited
-  deletionPolicy: Retain
+  quotaPerRegion: {dispatch: {messagesPerSecond: 5}}
+  deletionPolicy: Delete

@@ -16,6 +16,12 @@ fn every_field_of_a_namespace_reaches_the_broker() {
     let Object::TopicNamespace(namespace) = good("namespace-full") else { panic!() };
     let wanted = json!({
         "replication": {"mode": "ActiveActive", "regions": ["eu", "us"]},
+        "rates": {
+            "publish": {"bytesPerSecond": null, "messagesPerSecond": 9},
+            "dispatch": {"bytesPerSecond": 1000, "messagesPerSecond": null},
+        },
+        "erasureDelaySeconds": 3600,
+        "deletionPolicy": "Delete",
         "policies": {
             "deduplication": true,
             "retention": {"maxAgeSeconds": 604_800, "maxBytes": 10_u64 << 30},
@@ -45,6 +51,10 @@ fn unlimited_on_a_topic_overrides_its_namespace() {
     });
     assert_eq!(spec["policies"], wanted);
     assert_eq!((&spec["partitions"], &spec["schema"]["type"]), (&json!(6), &json!("AVRO")));
+    assert_eq!(
+        (&spec["rates"]["dispatch"]["messagesPerSecond"], &spec["deletionPolicy"]),
+        (&json!(5), &json!("Delete"))
+    );
     assert_eq!(spec["subscriptions"], json!(["Fraud checks", "billing"]));
 }
 
@@ -57,9 +67,15 @@ fn spec_name_replaces_the_object_name_at_every_level() {
     };
     let name = topic.pulsar_name(&namespace.pulsar_name(&tenant).unwrap()).unwrap();
     assert_eq!(name.to_string(), "persistent://Pay_Ments/Orders_V2/Order Créé");
-    let quota =
-        json!({"storageBytes": 500_u64 << 30, "publish": {"bytesPerSecond": 1_048_576, "messagesPerSecond": 20_000}});
-    assert_eq!(json!(tenant.spec.to_api()), json!({"regions": ["eu", "us"], "quota": quota}));
+    let quota = json!({
+        "storageBytes": 500_u64 << 30,
+        "publish": {"bytesPerSecond": 1_048_576, "messagesPerSecond": 20_000},
+        "dispatch": {"bytesPerSecond": 2 << 20, "messagesPerSecond": null},
+        "partitions": 2000,
+        "connections": 5000,
+    });
+    let wanted = json!({"regions": ["eu", "us"], "owners": ["team-fraud", "team-pay"], "quota": quota});
+    assert_eq!(json!(tenant.spec.to_api()), wanted);
 }
 
 #[test]

@@ -1,10 +1,13 @@
 //! The `geminga` command. Each subcommand has a module with its flags and a `run`.
 //!
 //! Results go to standard output, and logs and errors to standard error. A failure exits with 1, bad usage with 2.
+//! `diff` alone exits as `kubectl diff` does.
 
 mod broker;
 mod check;
 mod client;
+mod diff;
+mod erase;
 mod kubernetes;
 mod logging;
 mod operator;
@@ -31,6 +34,10 @@ enum Command {
     Status(status::Args),
     /// Print a token for a client to log in with
     Token(token::Args),
+    /// Show what applying manifests would change, and mark what would erase
+    Diff(diff::Args),
+    /// List the orphans, or erase one for good
+    Erase(erase::Args),
     /// Send messages to a topic
     Produce(client::produce::Args),
     /// Print a topic's messages
@@ -42,17 +49,20 @@ enum Command {
 }
 
 impl Command {
-    async fn run(self) -> anyhow::Result<()> {
-        match self {
+    async fn run(self) -> anyhow::Result<ExitCode> {
+        let done = match self {
             Self::Up(args) => up::run(args).await,
             Self::Check(args) => check::run(args),
             Self::Status(args) => status::run(args).await,
             Self::Token(args) => token::run(args).await,
+            Self::Diff(args) => return diff::run(args).await,
+            Self::Erase(args) => erase::run(args).await,
             Self::Produce(args) => client::produce::run(args).await,
             Self::Consume(args) => client::consume::run(args).await,
             Self::Broker(args) => broker::run(args).await,
             Self::Operator(args) => operator::run(args).await,
-        }
+        };
+        done.map(|()| ExitCode::SUCCESS)
     }
 
     /// The other commands say what matters in their own words, and their libraries' logs would only repeat it.
@@ -62,16 +72,18 @@ impl Command {
 }
 
 fn main() -> ExitCode {
-    match run(Command::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
+    let command = Command::parse();
+    let failure = if matches!(command, Command::Diff(_)) { diff::FAILURE.into() } else { ExitCode::FAILURE };
+    match run(command) {
+        Ok(code) => code,
         Err(error) => {
             _ = writeln!(io::stderr(), "error: {error:#}");
-            ExitCode::FAILURE
+            failure
         }
     }
 }
 
-fn run(command: Command) -> anyhow::Result<()> {
+fn run(command: Command) -> anyhow::Result<ExitCode> {
     logging::start(command.default_log_level())?;
     _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
     let runtime = tokio::runtime::Runtime::new().context("cannot start threads")?;

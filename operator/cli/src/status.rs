@@ -52,7 +52,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     print(text).map(drop)
 }
 
-async fn from_kubernetes(context: Option<String>, namespace: Option<&str>) -> anyhow::Result<Vec<Value>> {
+pub async fn from_kubernetes(context: Option<String>, namespace: Option<&str>) -> anyhow::Result<Vec<Value>> {
     let kubernetes = Kubernetes::connect(context).await?;
     let client = &kubernetes.client;
     let mut items = Vec::new();

@@ -1,5 +1,7 @@
 //! Kubernetes Events: which changes deserve one, and how it is sent.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
 use geminga_api::control::{Outcome, Owned, Owner};
 use geminga_crds::API_VERSION;
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -8,7 +10,7 @@ use kube::runtime::events::{Event, EventType, Recorder, Reporter};
 use serde_json::Value;
 
 use super::describe;
-use crate::plan::ready_condition;
+use crate::plan::{ERASURE_PENDING, ready_condition};
 
 pub(super) struct Events(Recorder);
 
@@ -56,10 +58,24 @@ pub(super) fn of_transition(owner: &Owner, old: &Value, new: &Value) -> Option<E
     Some(event(type_, ready["reason"].as_str()?, ready["message"].as_str()?.to_owned()))
 }
 
+/// An erasure has begun to wait, or another than the one that was announced is now the next.
+pub(super) fn of_erasure(old: &Value, new: &Value) -> Option<Event> {
+    let message = |status: &Value| {
+        let pending = status["conditions"].as_array()?.iter().find(|condition| condition["type"] == ERASURE_PENDING)?;
+        Some(pending["message"].as_str()?.to_owned())
+    };
+    let news = message(new).filter(|news| message(old).as_ref() != Some(news))?;
+    Some(event(EventType::Warning, ERASURE_PENDING, news))
+}
+
 pub(super) fn of_notice(region: &str, Owned { target, .. }: &Owned, outcome: &Outcome) -> Event {
     match outcome {
         Outcome::Repaired => {
             let note = format!("in region {region}, {target} had been changed by other means, and was put back");
+            event(EventType::Warning, "Repaired", note)
+        }
+        Outcome::Created => {
+            let note = format!("in region {region}, {target} had been deleted by other means, and was created again");
             event(EventType::Warning, "Repaired", note)
         }
         _ => event(
@@ -71,7 +87,9 @@ pub(super) fn of_notice(region: &str, Owned { target, .. }: &Owned, outcome: &Ou
 }
 
 fn event(type_: EventType, reason: &str, note: String) -> Event {
-    Event { type_, reason: reason.to_owned(), note: Some(note), action: "Reconcile".to_owned(), secondary: None }
+    // The recorder counts Events with one reason and action as repeats of the first, and drops their notes.
+    let action = format!("Reconcile-{:04x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(&note) as u16);
+    Event { type_, reason: reason.to_owned(), note: Some(note), action, secondary: None }
 }
 
 #[cfg(test)]

@@ -106,7 +106,8 @@ impl Statuses {
             Some(namespace) => Api::namespaced_with(context.client.clone(), namespace, resource),
             None => Api::all_with(context.client.clone(), resource),
         };
-        let event = events::of_transition(&owner, &stored.status, &status);
+        let news =
+            [events::of_transition(&owner, &stored.status, &status), events::of_erasure(&stored.status, &status)];
         let (uid, version) = (stored.uid.clone(), stored.resource_version.clone());
         let patch = json!({"metadata": {"resourceVersion": version}, "status": replacing(&stored.status, status)});
         Box::pin(async move {
@@ -114,8 +115,8 @@ impl Statuses {
             let written = match api.patch_status(&owner.name, &params, &Patch::Merge(patch)).await {
                 Ok(object) if object.metadata.resource_version == version => Written::Unchanged,
                 Ok(_) => {
-                    if let Some(event) = event {
-                        context.events.publish(&owner, uid, &event).await;
+                    for event in news.iter().flatten() {
+                        context.events.publish(&owner, uid.clone(), event).await;
                     }
                     Written::Superseded
                 }

@@ -92,6 +92,7 @@ pub(super) struct RegionFiles {
 }
 
 impl RegionFiles {
+    const CONFIG: &str = "config";
     const KEY: &str = "key.pem";
     const TOKEN: &str = "token";
 
@@ -108,7 +109,7 @@ impl RegionFiles {
     }
 
     pub(super) fn write_config(&self, config: &BrokerConfig) -> Result<PathBuf, Error> {
-        let path = self.root.join("config");
+        let path = self.root.join(Self::CONFIG);
         let yaml = serde_yaml::to_string(config).map_err(io::Error::other).map_err(at(&path))?;
         replace(&path, &yaml, |_| Ok(()))?;
         Ok(path)
@@ -154,6 +155,18 @@ fn region_root(root: &Path, namespace: &str, name: &str) -> PathBuf {
 /// Makes the key unless the file exists.
 pub(super) fn region_key(path: &Path) -> Result<RegionKey, Error> {
     secret(path, || Ok(RegionKey::generate()?.private_pem().to_owned()), RegionKey::from_pem)
+}
+
+/// The address of a region's control port, and its token.
+pub fn read_control(root: &Path, cluster: &ObjectId) -> Result<(String, Token), Error> {
+    let folder = region_root(root, cluster.namespace.as_deref().unwrap_or_default(), &cluster.name);
+    let [config, token] = [RegionFiles::CONFIG, RegionFiles::TOKEN].map(|file| folder.join(file));
+    let yaml = fs::read_to_string(&config).map_err(at(&config))?;
+    let parsed: BrokerConfig = serde_yaml::from_str(&yaml).map_err(io::Error::other).map_err(at(&config))?;
+    let control = parsed.control.ok_or_else(|| at(&config)(io::Error::other("it has no control port")))?;
+    let text = fs::read_to_string(&token).map_err(at(&token))?;
+    let token = Token::parse(&text).map_err(|cause| Error::Credential { path: token, cause })?;
+    Ok((format!("{}:{}", parsed.bind, control.port), token))
 }
 
 fn secret<T>(

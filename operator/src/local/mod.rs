@@ -18,7 +18,7 @@ pub mod table;
 use std::path::PathBuf;
 
 pub use self::check::{Findings, check};
-pub use self::folder::{read_account_key, read_role_key, read_status};
+pub use self::folder::{read_account_key, read_control, read_role_key, read_status};
 pub use self::layout::Ports;
 pub use self::runner::up;
 

@@ -112,7 +112,11 @@ impl Task {
             let plan = Arc::clone(&self.plans.borrow_and_update());
             let report = self.sync.sync(control, &plan).await;
             for (owned, outcome) in self.sync.take_notices() {
-                let news = if outcome == Outcome::Adopted { "adopted" } else { "undid a change to" };
+                let news = match outcome {
+                    Outcome::Adopted => "adopted",
+                    Outcome::Created => "undid the deletion of",
+                    _ => "undid a change to",
+                };
                 say(format_args!("{}: {news} {} in region {}", owned.owner, owned.target, plan.name));
             }
             self.set(State::Running(report));

@@ -76,6 +76,7 @@ struct Runner {
     /// What `ca.crt` holds.
     published: String,
     peers: BTreeMap<ObjectId, LocalPeer>,
+    inventory: Inventory,
     plan: Plan,
     regions: BTreeMap<ObjectId, Region>,
     /// BrokerClusters that have no ports or no files, and why.
@@ -111,6 +112,7 @@ impl Runner {
             folder,
             changed: Arc::default(),
             objects: Objects::new(),
+            inventory: Inventory::default(),
             plan: Plan::default(),
             regions: BTreeMap::new(),
             unplaced: BTreeMap::new(),
@@ -124,10 +126,10 @@ impl Runner {
     async fn adopt(&mut self, objects: Objects, secrets: Secrets) {
         self.screen.accepted(layout::ignored_fields(&objects));
         (self.objects, self.secrets) = (objects, secrets);
-        let inventory: Inventory = self.objects.values().cloned().collect();
+        self.inventory.replace(self.objects.values().cloned());
 
         // Ports follow from ids, which planning gives, and peers follow from ports. So it takes two passes.
-        let retired = self.place(&Plan::new(&inventory, &BTreeMap::new()));
+        let retired = self.place(&Plan::new(&self.inventory, &BTreeMap::new()));
         stop(retired).await;
         self.refresh_keys();
         self.replan().await;
@@ -160,7 +162,7 @@ impl Runner {
 
     async fn replan(&mut self) {
         self.observed = None;
-        self.plan = Plan::new(&self.objects.values().cloned().collect(), &self.peers);
+        self.plan = Plan::new(&self.inventory, &self.peers);
         for (id, cluster) in layout::clusters(&self.objects) {
             let (Some(region), Some(plan)) = (self.regions.get_mut(id), self.plan.regions.get(id)) else { continue };
             match (region.supervisor.take(), cluster.spec.brokers.replicas) {

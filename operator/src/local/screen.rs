@@ -12,17 +12,21 @@ use serde_json::Value;
 use super::Options;
 use super::folder::AUTHORITIES;
 use super::table::{self, Row, elements, text};
+use crate::plan::ERASURE_PENDING;
 
 /// How long after the brokers start the overview waits for objects that are still on their way.
 const SETTLE_PATIENCE: Duration = Duration::from_secs(10);
 const MAX_READY_ROWS: usize = 40;
 
+/// An object's state, generation and pending erasure.
+type Shown = (String, Value, Option<Value>);
+
 pub(super) struct Screen {
     command: String,
     data: String,
     settle_by: Option<Instant>,
-    /// Each object's last state and generation. Unset until the overview.
-    shown: Option<BTreeMap<ObjectId, (String, Value)>>,
+    /// Unset until the overview.
+    shown: Option<BTreeMap<ObjectId, Shown>>,
     notes: BTreeSet<String>,
     refusing: bool,
 }
@@ -66,15 +70,15 @@ impl Screen {
         let shown = self.shown.get_or_insert_default();
         let mut gone = std::mem::take(shown);
         for (row, item) in rows.into_iter().zip(items) {
-            let (before, now) = (gone.remove(&row.id), (row.state.clone(), item["metadata"]["generation"].clone()));
+            let erasure = table::condition(item, ERASURE_PENDING).map(|pending| pending["message"].clone());
+            let (before, now) =
+                (gone.remove(&row.id), (row.state.clone(), item["metadata"]["generation"].clone(), erasure));
             if row.observed && !greeting && before.as_ref() != Some(&now) {
                 say(format_args!("{}: {}: {}", row.id, row.state, row.detail));
             }
             shown.insert(row.id, before.filter(|_| !row.observed).unwrap_or(now));
         }
-        for id in gone.keys() {
-            say(format_args!("{id}: removed{}", if id.kind == "Grant" { "" } else { "; any messages are kept" }));
-        }
+        gone.keys().for_each(|id| say(format_args!("{id}: removed")));
     }
 
     fn next_steps(&self, items: &[Value]) -> String {

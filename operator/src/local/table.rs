@@ -3,7 +3,7 @@
 use geminga_crds::{Object, ObjectId};
 use serde_json::Value;
 
-use crate::plan::ready_condition;
+use crate::plan::{ERASURE_PENDING, ready_condition};
 
 /// One object's state in a line.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -31,6 +31,10 @@ impl Row {
             None => (false, "Pending", "not reconciled yet".to_owned()),
             Some(ready) if ready["status"] == "True" && ready["reason"] != "Stopped" => (true, "Ready", summary(item)),
             Some(other) => (other["status"] == "True", text(&other["reason"]), text(&other["message"]).to_owned()),
+        };
+        let detail = match condition(item, ERASURE_PENDING) {
+            Some(pending) => format!("{detail}; {}", text(&pending["message"])),
+            None => detail,
         };
         let stalled = condition(item, "Stalled").is_some();
         // Messages can quote what a team wrote, and go to another person's terminal.
@@ -103,7 +107,7 @@ fn columns(header: [&str; 4], mut rows: Vec<[String; 4]>) -> String {
     rows.iter().map(|row| line(row).trim_end().to_owned() + "\n").collect()
 }
 
-fn condition<'a>(item: &'a Value, kind: &str) -> Option<&'a Value> {
+pub(super) fn condition<'a>(item: &'a Value, kind: &str) -> Option<&'a Value> {
     elements(&item["status"]["conditions"]).find(|condition| condition["type"] == kind)
 }
 

@@ -1,10 +1,10 @@
 //! Planning's input: every object that exists, readable or not.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use geminga_api::control::Owner;
-use geminga_crds::{BrokerCluster, Object};
+use geminga_crds::{BrokerCluster, DeletionPolicy, Object};
 use jiff::Timestamp;
 use kube::core::ObjectMeta;
 use serde_json::{Value, json};
@@ -15,28 +15,51 @@ pub(super) const UNREADABLE: &str = "Unreadable";
 
 /// Collect it from [`Object`]s, or keep it up to date item by item.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Inventory(BTreeMap<Owner, Arc<Item>>);
+pub struct Inventory {
+    items: BTreeMap<Owner, Arc<Item>>,
+    /// Objects that did not say `Delete` when they were removed. A broker that missed their last edit may think so.
+    spared: BTreeSet<Owner>,
+}
 
 impl Inventory {
     pub fn insert(&mut self, item: Item) {
-        self.0.insert(item.owner.clone(), Arc::new(item));
+        self.spared.remove(&item.owner);
+        self.items.insert(item.owner.clone(), Arc::new(item));
     }
 
     pub fn remove(&mut self, owner: &Owner) {
-        self.0.remove(owner);
+        let policy = self.items.remove(owner).map(|item| match &item.object {
+            Ok(Object::Topic(topic)) => topic.spec.deletion_policy,
+            Ok(Object::TopicNamespace(namespace)) => namespace.spec.deletion_policy,
+            _ => DeletionPolicy::Retain,
+        });
+        if policy == Some(DeletionPolicy::Retain) {
+            self.spared.insert(owner.clone());
+        }
+    }
+
+    /// Leaves exactly these items.
+    pub fn replace(&mut self, items: impl IntoIterator<Item = impl Into<Item>>) {
+        self.items.keys().cloned().collect::<Vec<_>>().iter().for_each(|owner| self.remove(owner));
+        items.into_iter().for_each(|item| self.insert(item.into()));
+    }
+
+    /// Every object whose `Delete` must not be acted on.
+    pub(super) fn undeleted(&self) -> BTreeSet<Owner> {
+        self.items.keys().chain(&self.spared).cloned().collect()
     }
 
     pub fn get(&self, owner: &Owner) -> Option<&Arc<Item>> {
-        self.0.get(owner)
+        self.items.get(owner)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Item>> {
-        self.0.values()
+        self.items.values()
     }
 
     /// Oldest first, so that a newcomer never displaces an object that works.
     pub fn of_kind(&self, kind: &str) -> Vec<&Arc<Item>> {
-        let from_first = self.0.range(key(kind, None, "")..).map(|(_, item)| item);
+        let from_first = self.items.range(key(kind, None, "")..).map(|(_, item)| item);
         let mut found: Vec<_> = from_first.take_while(|item| item.owner.kind == kind).collect();
         found.sort_by_key(|item| item.created);
         found

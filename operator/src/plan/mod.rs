@@ -32,6 +32,7 @@ use geminga_api::control::{Change, Owned, Owner, Target};
 pub use self::connections::{Connection, Connections};
 pub use self::inventory::{Inventory, Item};
 pub use self::problem::{Problem, Severity};
+pub use self::status::erasures::{ERASURE_PENDING, describe_cuts, pulsar_name, time as erasure_time};
 pub use self::status::{Observed, ready_condition};
 
 #[derive(Debug, Default)]
@@ -140,9 +141,20 @@ pub struct Declared {
     claims: BTreeMap<Owner, Target>,
     /// Objects that exist, but whose target cannot be worked out.
     held: Arc<BTreeSet<Owner>>,
+    undeleted: Arc<BTreeSet<Owner>>,
+    targets: BTreeSet<Target>,
 }
 
 impl Declared {
+    /// Whether the object itself is gone, and is not known to have said `Retain` as it went.
+    pub fn is_deleted(&self, owner: &Owner) -> bool {
+        !self.undeleted.contains(owner)
+    }
+
+    pub fn is_claimed(&self, target: &Target) -> bool {
+        self.targets.contains(target)
+    }
+
     /// False if `owner` is gone, has lost its Tenant's consent, or now names something else.
     pub fn keeps(&self, owner: &Owner, target: &Target) -> bool {
         self.claims.get(owner).map_or_else(|| self.held.contains(owner), |claimed| claimed == target)
@@ -156,7 +168,13 @@ pub fn claim_of(change: &Change) -> Option<Owned> {
         Change::Namespace { name, owner, .. } => (Target::Namespace(name.clone()), owner),
         Change::Topic { name, owner, .. } => (Target::Topic(name.clone()), owner),
         Change::Grant { namespace, name, owner, .. } => (Target::Grant(namespace.clone(), name.clone()), owner),
-        Change::Federation(_) | Change::Trust(_) | Change::Release { .. } => return None,
+        Change::Federation(_)
+        | Change::Trust(_)
+        | Change::Release { .. }
+        | Change::Delete { .. }
+        | Change::FinishDeletion(_) => {
+            return None;
+        }
     };
     Some(Owned { target, owner: owner.clone() })
 }

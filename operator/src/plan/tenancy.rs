@@ -79,13 +79,15 @@ pub(super) fn declare(
         verdict.problem = change.as_ref().err().cloned();
         let declaration = change.ok().map(|change| Declaration { owner: owner.clone(), change: Arc::new(change) });
         let declared = declared.entry(federation.clone()).or_default();
+        declared.targets.insert(target.clone());
         declared.claims.insert(owner.clone(), target.clone());
         declared.declarations.extend(declaration.clone());
         verdict.binding = Some(Binding { federation, target, declaration, replicated_in });
     }
 
-    let held = Arc::new(held);
-    let share = |declared| Arc::new(Declared { held: Arc::clone(&held), ..declared });
+    let (held, undeleted) = (Arc::new(held), Arc::new(inventory.undeleted()));
+    let share =
+        |declared| Arc::new(Declared { held: Arc::clone(&held), undeleted: Arc::clone(&undeleted), ..declared });
     declared.into_iter().map(|(name, declared)| (name, share(declared))).collect()
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use geminga_api::control::{
     APPLY_PATH, ApplyRequest, ApplyResponse, Change, OBJECTS_PATH, ObjectPage, Outcome, REGION_PATH, RegionState,
 };
+use geminga_api::erasure::{ERASE_PATH, EraseRequest, EraseResponse};
 use reqwest::{RequestBuilder, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -32,7 +33,7 @@ pub enum ControlError {
     WrongRegion { wanted: String, found: String },
 }
 
-/// The three calls of the control API.
+/// The three calls that the operator makes.
 pub trait Control {
     fn region(&self) -> impl Future<Output = Result<RegionState, ControlError>> + Send;
     fn objects(&self, after: Option<&str>) -> impl Future<Output = Result<ObjectPage, ControlError>> + Send;
@@ -60,6 +61,11 @@ impl ControlClient {
             .build()
             .map_err(|error| ControlError::Unreachable(root_cause(&error)))?;
         Ok(Self { http, base: format!("http://{address}"), token })
+    }
+
+    /// For `geminga erase`. The operator never calls it.
+    pub async fn erase(&self, request: &EraseRequest) -> Result<EraseResponse, ControlError> {
+        self.call(self.http.post(format!("{}{ERASE_PATH}", self.base)).timeout(APPLY_TIMEOUT).json(request)).await
     }
 
     async fn call<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T, ControlError> {

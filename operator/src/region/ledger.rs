@@ -20,6 +20,24 @@ impl Ledger {
         Arc::clone(&self.answers)
     }
 
+    /// What `owner` last declared, if the broker took it.
+    pub(super) fn accepted(&self, owner: &Owner) -> Option<Arc<Change>> {
+        let answer = self.answers.get(owner).filter(|answer| !matches!(answer.outcome, Outcome::Refused { .. }))?;
+        Some(Arc::clone(&answer.change))
+    }
+
+    /// What to tell people of `outcome`, before it is recorded. Something that the broker had taken, and now has to
+    /// create or adopt again, was deleted by other means.
+    pub(super) fn notice(&self, change: &Change, outcome: &Outcome) -> Option<(Owned, Outcome)> {
+        let owned = claim_of(change)?;
+        let was_taken = self.accepted(&owned.owner).is_some_and(|earlier| claim_of(&earlier).as_ref() == Some(&owned));
+        match outcome {
+            Outcome::Created | Outcome::Adopted if was_taken => Some((owned, Outcome::Created)),
+            Outcome::Adopted | Outcome::Repaired => Some((owned, outcome.clone())),
+            _ => None,
+        }
+    }
+
     pub(super) fn set_owned(&mut self, owned: Vec<Owned>) {
         self.owned = owned.into_iter().map(|Owned { target, owner }| (target, owner)).collect();
     }
@@ -39,9 +57,11 @@ impl Ledger {
             .owned
             .iter()
             .filter(|(target, owner)| !plan.declared.keeps(owner, target) || self.is_outdated_grant(target, owner));
-        let mut due: Vec<_> = released
-            .map(|(target, owner)| Arc::new(Change::Release { target: target.clone(), owner: owner.clone() }))
-            .collect();
+        let let_go = |(target, owner): (&Target, &Owner)| match plan.declared.is_deleted(owner) {
+            true => Change::Delete { target: target.clone(), owner: owner.clone() },
+            false => Change::Release { target: target.clone(), owner: owner.clone() },
+        };
+        let mut due: Vec<_> = released.map(let_go).map(Arc::new).collect();
 
         let mut news = !due.is_empty();
         for declaration in plan.declarations() {
@@ -70,10 +90,11 @@ impl Ledger {
                 owner
             }
             // Even a refused release means that this owner does not hold the target.
-            (None, Change::Release { target, .. }) => {
+            (None, Change::Release { target, .. } | Change::Delete { target, .. }) => {
                 self.owned.remove(target);
                 return;
             }
+            (None, Change::FinishDeletion(_)) => return,
             (None, _) => match plan.membership.iter().chain(&plan.trust).find(|setting| setting.change == *change) {
                 Some(setting) => setting.owner.clone(),
                 None => return,

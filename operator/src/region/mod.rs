@@ -3,6 +3,7 @@
 //! Call [`RegionSync::sync`] whenever the plan changes, and every [`POLL_INTERVAL`] besides.
 
 mod client;
+mod erasures;
 mod ledger;
 mod report;
 #[cfg(test)]
@@ -29,6 +30,7 @@ pub struct RegionSync {
     /// is cancelled leads to a full resync.
     revision: Option<String>,
     last_state: Option<RegionState>,
+    blocks: report::Blocks,
     admitted: bool,
     retried_at: Option<Instant>,
     notices: Vec<(Owned, Outcome)>,
@@ -39,14 +41,16 @@ impl RegionSync {
     ///
     /// `plan` must come from a complete list of objects, because whatever it does not mention is released.
     pub async fn sync(&mut self, control: &impl Control, plan: &RegionPlan) -> RegionReport {
-        let state = self.converge(control, plan).await.map(|state| report::steady(state, self.last_state.as_ref()));
+        let state = self.converge(control, plan).await;
+        let state =
+            state.map(|state| report::steady(state, self.last_state.as_ref(), &mut self.blocks, Instant::now()));
         if let Ok(state) = &state {
             self.last_state = Some(state.clone());
         }
         RegionReport { state, admitted: self.admitted, answers: self.ledger.answers() }
     }
 
-    /// Adoptions and repairs since the last call. They are news, not state, so no report holds them.
+    /// Adoptions, repairs and re-creations since the last call. They are news, not state, so no report holds them.
     pub fn take_notices(&mut self) -> Vec<(Owned, Outcome)> {
         std::mem::take(&mut self.notices)
     }
@@ -74,7 +78,10 @@ impl RegionSync {
         }
         let retry_due = self.retried_at.is_none_or(|at| at.elapsed() >= RETRY_REFUSED_INTERVAL);
         self.ledger.forget_undeclared(plan);
-        let changes = self.ledger.due(plan, everything, retry_due);
+        let mut changes = self.ledger.due(plan, everything, retry_due);
+        if changes.is_empty() {
+            changes = erasures::ripe(&state, plan, &self.ledger);
+        }
         if changes.is_empty() {
             self.revision = Some(state.revision.clone());
             return Ok(state);
@@ -83,6 +90,11 @@ impl RegionSync {
         self.revision = None;
         for batch in changes.chunks(MAX_CHANGES) {
             self.send(control, plan, batch).await?;
+        }
+        if changes.iter().any(|change| matches!(**change, Change::Namespace { .. })) {
+            for batch in erasures::to_review(&state, &self.ledger).chunks(MAX_CHANGES) {
+                self.send(control, plan, batch).await?;
+            }
         }
         self.revision = Some(state.revision);
         self.retried_at = Some(Instant::now());
@@ -100,9 +112,7 @@ impl RegionSync {
             return Err(ControlError::Garbled(format!("{} outcomes for {} changes", outcomes.len(), batch.len())));
         }
         for (change, outcome) in batch.iter().zip(outcomes) {
-            if matches!(outcome, Outcome::Adopted | Outcome::Repaired) {
-                self.notices.extend(crate::plan::claim_of(change).map(|owned| (owned, outcome.clone())));
-            }
+            self.notices.extend(self.ledger.notice(change, &outcome));
             self.ledger.record(plan, change, outcome);
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use geminga_api::control::{Change, Outcome, Owner, RegionState};
 
@@ -9,11 +10,14 @@ use super::ControlError;
 use crate::plan::Declaration;
 
 const MIB: u64 = 1 << 20;
+const CONNECTION_STEP: u64 = 10;
+/// A tenant at its quota is let through and refused by turns, so a block is shown until it has been gone this long.
+const BLOCK_LINGER: Duration = Duration::from_secs(5);
 
 /// Two equal reports lead to the same statuses.
 #[derive(Debug, Clone)]
 pub struct RegionReport {
-    /// `storage_bytes` is approximate, and `unshipped_entries` is zeroed.
+    /// `storage_bytes`, `connections` and `blocked` are approximate, and `unshipped_entries` is zeroed.
     pub state: Result<RegionState, ControlError>,
     /// False while changes are held back because the region does not know its id.
     pub admitted: bool,
@@ -47,11 +51,26 @@ impl Answer {
     }
 }
 
-pub(super) fn steady(mut state: RegionState, last: Option<&RegionState>) -> RegionState {
-    let shown: BTreeMap<&str, u64> =
-        last.iter().flat_map(|last| &last.tenants).map(|tenant| (tenant.name.as_str(), tenant.storage_bytes)).collect();
+/// When each tenant was last seen to be blocked.
+pub(super) type Blocks = BTreeMap<String, Instant>;
+
+pub(super) fn steady(
+    mut state: RegionState,
+    last: Option<&RegionState>,
+    blocks: &mut Blocks,
+    now: Instant,
+) -> RegionState {
+    let shown: BTreeMap<_, _> = last.iter().flat_map(|last| &last.tenants).map(|it| (&it.name, it)).collect();
+    blocks.retain(|_, seen| now.duration_since(*seen) < BLOCK_LINGER);
     for tenant in &mut state.tenants {
-        tenant.storage_bytes = steady_bytes(tenant.storage_bytes, shown.get(tenant.name.as_str()).copied());
+        let shown = shown.get(&tenant.name);
+        tenant.storage_bytes = steady_bytes(tenant.storage_bytes, shown.map(|shown| shown.storage_bytes));
+        tenant.connections = steady_count(tenant.connections, shown.map(|shown| shown.connections));
+        if tenant.blocked.is_some() {
+            blocks.insert(tenant.name.clone(), now);
+        } else if blocks.contains_key(&tenant.name) {
+            tenant.blocked = shown.and_then(|shown| shown.blocked.clone());
+        }
     }
     for link in &mut state.links {
         link.unshipped_entries = 0;
@@ -67,6 +86,11 @@ fn steady_bytes(exact: u64, shown: Option<u64>) -> u64 {
     }
 }
 
+fn steady_count(exact: u64, shown: Option<u64>) -> u64 {
+    let stands = |shown: &u64| *shown > 0 && exact.abs_diff(*shown) <= (shown / 10).max(CONNECTION_STEP);
+    shown.filter(stands).unwrap_or(exact.next_multiple_of(CONNECTION_STEP))
+}
+
 /// To whole MiB, or to whole GiB or TiB from ten of them on.
 fn round_up(bytes: u64) -> u64 {
     let unit = [MIB << 20, MIB << 10].into_iter().find(|unit| bytes >= 10 * unit).unwrap_or(MIB);
@@ -75,7 +99,10 @@ fn round_up(bytes: u64) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use geminga_api::control::TenantState;
+
     use super::*;
+    use crate::fixtures::FakeBroker;
 
     #[test]
     fn usage_is_rounded_up_to_a_unit_that_reads_well() {
@@ -95,6 +122,24 @@ mod tests {
                 assert_eq!(steady_bytes(exact, Some(shown)), shown);
             }
         }
+    }
+
+    #[test]
+    fn a_tenant_that_hovers_at_its_connection_quota_does_not_flap() {
+        let (start, mut blocks) = (Instant::now(), Blocks::new());
+        let mut state = FakeBroker::new("eu").with(|fake| fake.state.clone());
+        let mut last = None;
+        let mut see = |second, connections: u64| {
+            let blocked = (connections == 50).then(|| "full".to_owned());
+            state.tenants = vec![TenantState { connections, blocked, ..TenantState::default() }];
+            let shown = steady(state.clone(), last.as_ref(), &mut blocks, start + Duration::from_secs(second));
+            let tenant = &last.insert(shown).tenants[0];
+            (tenant.connections, tenant.blocked.is_some())
+        };
+        for second in 0..20 {
+            assert_eq!(see(second, 50 - second % 3), (50, true));
+        }
+        assert_eq!(see(30, 12), (20, false));
     }
 
     #[test]

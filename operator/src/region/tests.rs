@@ -1,12 +1,14 @@
-use geminga_api::control::Refusal;
+use geminga_api::control::{Refusal, Target, TenantState};
+use geminga_api::erasure::{Cause, Pending};
 
 use super::*;
 use crate::fixtures::{FakeBroker, OPEN, item, owner, plan, two_regions};
-use crate::plan::{Inventory, claim_of};
+use crate::plan::{Inventory, Item, claim_of};
 
 const EVERYTHING: [&str; 5] = ["federation", "trust", "Tenant pay", "TopicNamespace team/orders", "Topic team/created"];
 const NOTHING: [&str; 0] = [];
 const RELEASE_CREATED: &str = "release topic persistent://pay/orders/created";
+const DELETE_CREATED: &str = "delete topic persistent://pay/orders/created";
 
 struct Rig {
     inventory: Inventory,
@@ -39,6 +41,8 @@ impl Rig {
             Change::Federation(_) => "federation".to_owned(),
             Change::Trust(_) => "trust".to_owned(),
             Change::Release { target, .. } => format!("release {target}"),
+            Change::Delete { target, .. } => format!("delete {target}"),
+            Change::FinishDeletion(target) => format!("erase {target}"),
             claim => claim_of(claim).unwrap().owner.to_string(),
         };
         self.broker.with(|fake| fake.received.iter().map(describe).collect())
@@ -83,11 +87,11 @@ async fn a_deleted_object_is_released_and_claims_its_target_when_it_returns() {
 }
 
 #[tokio::test]
-async fn a_new_operator_releases_what_was_deleted_in_its_absence() {
+async fn a_new_operator_reports_what_was_deleted_in_its_absence() {
     let mut rig = Rig::converged().await;
     rig.sync = RegionSync::default();
-    rig.inventory.remove(&owner("Topic team/created"));
-    assert_eq!(rig.sent().await[0], RELEASE_CREATED);
+    rig.inventory = two_regions().iter().filter(|it| it.owner.kind != "Topic").map(|it| Item::clone(it)).collect();
+    assert_eq!(rig.sent().await[0], DELETE_CREATED);
 }
 
 #[tokio::test]
@@ -167,5 +171,65 @@ async fn ten_thousand_topics_go_once_in_batches_and_then_rest() {
         rig.inventory.insert(item(&format!("Topic team/t{index}"), "topicNamespace: orders"));
     }
     assert_eq!(rig.sent().await.len(), 10_000);
+    assert_eq!(rig.sent().await, NOTHING);
+}
+
+const DOOMED: &str = "topicNamespace: orders, deletionPolicy: Delete";
+
+impl Rig {
+    async fn with_doomed_topic() -> Self {
+        let mut rig = Self::converged().await;
+        rig.inventory.insert(item("Topic team/created", DOOMED));
+        rig.report().await;
+        rig
+    }
+
+    /// Has the broker report that an erasure of the topic `created` is due.
+    fn make_due(&self, cause: Cause) {
+        let target = Target::Topic("pay/orders/created".parse().unwrap());
+        let pending = Pending { target, owner: owner("Topic team/created"), cause, due_seconds: 0, is_due: true };
+        let tenant = TenantState { name: "pay".to_owned(), pending: vec![pending], ..TenantState::default() };
+        self.broker.with(|fake| fake.state.tenants = vec![tenant]);
+    }
+}
+
+#[tokio::test]
+async fn only_the_deletion_of_the_object_itself_acts_on_delete() {
+    let mut rig = Rig::with_doomed_topic().await;
+    rig.inventory.remove(&owner("Topic team/created"));
+    assert_eq!(rig.sent().await, [DELETE_CREATED]);
+
+    for (id, spec) in [("Tenant pay", "owners: []"), ("Topic team/created", &format!("{DOOMED}, name: other"))] {
+        let mut rig = Rig::with_doomed_topic().await;
+        rig.inventory.insert(item(id, spec));
+        assert!(rig.sent().await.contains(&RELEASE_CREATED.to_owned()), "{id}: {spec}");
+    }
+}
+
+#[tokio::test]
+async fn a_last_edit_to_retain_counts_although_the_broker_never_saw_it() {
+    let mut rig = Rig::with_doomed_topic().await;
+    rig.inventory.insert(item("Topic team/created", "topicNamespace: orders"));
+    rig.inventory.remove(&owner("Topic team/created"));
+    assert_eq!(rig.sent().await, [RELEASE_CREATED]);
+}
+
+#[tokio::test]
+async fn a_deletion_that_is_due_goes_ahead_unless_the_object_is_back_in_any_state() {
+    let mut rig = Rig::with_doomed_topic().await;
+    rig.inventory.remove(&owner("Topic team/created"));
+    rig.report().await;
+    rig.make_due(Cause::Deletion);
+    assert_eq!(rig.sent().await, ["erase topic persistent://pay/orders/created"]);
+    rig.inventory.insert(item("Topic team/created", "topicNamespace: not-applied-yet"));
+    assert_eq!(rig.sent().await, NOTHING);
+}
+
+#[tokio::test]
+async fn a_cut_that_is_due_goes_ahead_only_while_its_object_is_sound() {
+    let mut rig = Rig::converged().await;
+    rig.make_due(Cause::Cuts(Vec::new()));
+    assert_eq!(rig.sent().await, ["Topic team/created"]);
+    rig.inventory.insert(item("Topic team/created", "topicNamespace: orders, partitions: many"));
     assert_eq!(rig.sent().await, NOTHING);
 }

@@ -4,7 +4,8 @@
 
 use std::sync::Arc;
 
-use geminga_api::names::{Domain, NamespaceName, TopicName, check_segment};
+use geminga_api::control::Target;
+use geminga_api::names::{NamespaceName, TopicName, check_segment};
 use geminga_core::{Error, Kind};
 
 use super::records::{self, Claim, NamespaceRecord, TenantRecord, TopicRecord};
@@ -17,6 +18,8 @@ use crate::region::{Region, now};
 pub(super) enum Asker {
     Here,
     Peer,
+    /// A manifest or an erasure: only these may touch a hidden topic.
+    Steward,
 }
 
 impl Region {
@@ -41,12 +44,15 @@ impl Region {
         }
         directory.put(records::tenant_key(name), new.as_ref()).await?;
         self.note_drift(old.as_ref().map(|old| &old.claim), new.as_ref().map(|new| &new.claim));
+        self.accounts.of(name).books().held_storage_bytes = new.as_ref().and_then(TenantRecord::held_storage_bytes);
         self.accounts.of(name).set_quota(new.as_ref().map(|record| record.spec.quota).unwrap_or_default());
         // The operator then tries again the topics that did not fit.
         let cap = |record: &Option<TenantRecord>| record.as_ref().and_then(|record| record.spec.quota.partitions);
         if cap(&old).is_some() && cap(&old) != cap(&new) {
             directory.memory.write().revision = rand::random();
         }
+        let is_orphan = new.as_ref().is_some_and(|record| records::is_orphan(&record.claim));
+        directory.memory.write().note_orphan(name, Target::Tenant(name.to_owned()), is_orphan);
         match new {
             Some(record) => directory.memory.write().tenants.insert(name.to_owned(), Arc::new(record)),
             None => directory.memory.write().tenants.remove(name),
@@ -73,12 +79,9 @@ impl Region {
         }
         if let Some(record) = &new {
             rules::check_namespace(old.as_ref().map(|old| &old.spec), &record.spec)?;
-        } else {
-            for domain in Domain::ALL {
-                if !directory.topics(name, domain).await?.is_empty() {
-                    return Err(Kind::InUse.because("Cannot delete non empty namespace; delete its topics first"));
-                }
-            }
+        } else if !directory.stored_topics(name).await?.is_empty() {
+            let why = "Cannot delete non empty namespace; delete its topics first, and any that await erasure";
+            return Err(Kind::InUse.because(why));
         }
         directory.put(records::namespace_key(name), new.as_ref()).await?;
         self.note_drift(old.as_ref().map(|old| &old.claim), new.as_ref().map(|new| &new.claim));
@@ -98,6 +101,14 @@ impl Region {
         self.change_topic_for(Asker::Here, name, edit).await
     }
 
+    pub(super) async fn change_even_hidden_topic<T>(
+        self: &Arc<Self>,
+        name: &TopicName,
+        edit: impl FnOnce(&mut Option<TopicRecord>) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.change_topic_for(Asker::Steward, name, edit).await
+    }
+
     pub(super) async fn change_topic_for<T>(
         self: &Arc<Self>,
         asker: Asker,
@@ -109,6 +120,9 @@ impl Region {
         directory.namespace(name.namespace())?;
         let stored = directory.topic_record(name).await?;
         let old = stored.clone().filter(|record| !record.is_erased);
+        if asker != Asker::Steward {
+            directory.check_not_hidden(name, old.as_ref(), Kind::NotAllowed)?;
+        }
         let mut new = old.clone();
         let result = edit(&mut new)?;
         if new == old {
@@ -119,7 +133,7 @@ impl Region {
             Some(record) => {
                 rules::check_topic(name, old.as_ref(), &record)?;
                 let added = record.partitions.max(1) - old.as_ref().map_or(0, |old| old.partitions.max(1));
-                if added > 0 && asker == Asker::Here {
+                if added > 0 && asker != Asker::Peer {
                     let has = directory.census(name.tenant(), |census| census.partitions);
                     self.accounts.of(name.tenant()).check_partitions(has + u64::from(added))?;
                 }

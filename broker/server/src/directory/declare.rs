@@ -25,7 +25,8 @@ impl Region {
             Change::Grant { namespace, name, owner, spec } => self.declare_grant(namespace, name, owner, spec).await,
             Change::Tenant { name, owner, spec } => {
                 let set = |record: &mut TenantRecord| record.spec = spec.clone();
-                self.change_tenant(&name, |record| claim(record, |r| &mut r.claim, owner, &spec, set)).await
+                let apply = |record: &mut _| claim(record, |r| &mut r.claim, owner, &spec, set);
+                self.change_tenant(&name, |record| self.guard_tenant(&name, record, apply)).await
             }
             Change::Namespace { name, owner, spec } => {
                 let set = |record: &mut NamespaceRecord| {
@@ -34,10 +35,13 @@ impl Region {
                     record.spec.rates = spec.rates;
                     record.spec.replication = spec.replication.clone();
                 };
-                self.change_namespace(&name, |record| claim(record, |r| &mut r.claim, owner, &spec, set)).await
+                let apply = |record: &mut _| claim(record, |r| &mut r.claim, owner, &spec, set);
+                self.change_namespace(&name, |record| self.guard_namespace(record, apply)).await
             }
             Change::Topic { name, owner, spec } => self.declare_topic(&name, owner, spec).await,
             Change::Release { target, owner } => self.release(&target, &owner).await,
+            Change::Delete { target, owner } => self.delete(&target, &owner).await,
+            Change::FinishDeletion(target) => self.finish_deletion(&target).await,
         };
         result.or_else(|error| {
             let reason = match error.kind {
@@ -109,6 +113,7 @@ impl Region {
         if name.partition().is_some() {
             return Err(Kind::Invalid.because(format!("{name} names a partition; use a name with no -partition-N")));
         }
+        self.restore(name).await?;
         self.check_declared_schema(name, &spec).await?;
         let inherited = self.inheritance(name, spec.partitions).await?;
         let set = |record: &mut TopicRecord| {
@@ -123,15 +128,18 @@ impl Region {
                 record.inherited_subscriptions = inherited;
             }
         };
-        self.change_topic(name, |record| claim(record, |r| &mut r.claim, owner, &spec, set)).await
+        let apply = |record: &mut _| claim(record, |r| &mut r.claim, owner, &spec, set);
+        self.change_even_hidden_topic(name, |record| self.guard_topic(name, record, apply)).await
     }
 
-    async fn release(self: &Arc<Self>, target: &Target, owner: &Owner) -> Result<Outcome, Error> {
+    pub(super) async fn release(self: &Arc<Self>, target: &Target, owner: &Owner) -> Result<Outcome, Error> {
         let result = match target {
             Target::Tenant(name) => self.change_tenant(name, |r| Ok(disown(r, |r| &mut r.claim, owner))).await,
             Target::Namespace(name) => self.change_namespace(name, |r| Ok(disown(r, |r| &mut r.claim, owner))).await,
             Target::Grant(namespace, name) => self.end_grant(namespace, name, owner).await,
-            Target::Topic(name) => self.change_topic(name, |r| Ok(disown(r, |r| &mut r.claim, owner))).await,
+            Target::Topic(name) => {
+                self.change_even_hidden_topic(name, |r| Ok(disown(r, |r| &mut r.claim, owner))).await
+            }
         };
         result.or_else(|error| if error.kind == Kind::NotFound { Ok(Outcome::Unchanged) } else { Err(error) })
     }

@@ -5,7 +5,10 @@
 
 mod changes;
 mod declare;
+mod deletion;
 mod grants;
+mod holds;
+mod orphans;
 pub mod records;
 mod replicas;
 mod rules;
@@ -18,6 +21,7 @@ use std::sync::Arc;
 
 use futures::{Stream, TryStreamExt, stream};
 use geminga_api::control::Target;
+use geminga_api::erasure::Pending;
 use geminga_api::names::{Domain, NamespaceName, TopicName};
 use geminga_core::{Error, Kind};
 use geminga_stores::{Catalog, Change, Expect, Lifetime, MAX_VALUE_BYTES};
@@ -55,6 +59,7 @@ struct Memory {
 pub struct Census {
     pub partitions: u64,
     pub orphans: BTreeSet<Target>,
+    pending: BTreeMap<Target, Pending>,
 }
 
 impl Directory {
@@ -67,7 +72,8 @@ impl Directory {
             None => directory.put(REGION_KEY.to_owned(), Some(&fresh)).await?,
         }
         let mut memory = Memory { revision: rand::random(), ..Memory::default() };
-        for (tenant, record) in directory.scan("tenants".to_owned(), None).try_collect::<Vec<_>>().await? {
+        let tenants: Vec<(String, TenantRecord)> = directory.scan("tenants".to_owned(), None).try_collect().await?;
+        for (tenant, record) in tenants {
             for (local, record) in directory.scan(format!("namespaces/{tenant}"), None).try_collect::<Vec<_>>().await? {
                 let namespace = NamespaceName::new(&tenant, &local)?;
                 for domain in Domain::ALL {
@@ -78,6 +84,7 @@ impl Directory {
                 }
                 memory.note_namespace(&namespace, Some(record));
             }
+            memory.note_orphan(&tenant, Target::Tenant(tenant.clone()), records::is_orphan(&record.claim));
             memory.tenants.insert(tenant, Arc::new(record));
         }
         *directory.memory.write() = memory;
@@ -127,7 +134,9 @@ impl Directory {
     pub async fn topic(&self, name: &TopicName) -> Result<TopicRecord, Error> {
         self.namespace(name.namespace())?;
         let exists = |record: &TopicRecord| !record.is_erased && (name.partition().is_none() || record.has(name));
-        self.topic_record(name).await?.filter(exists).ok_or_else(|| no_such_topic(name))
+        let record = self.topic_record(name).await?.filter(exists);
+        self.check_not_hidden(name, record.as_ref(), Kind::NotFound)?;
+        record.ok_or_else(|| no_such_topic(name))
     }
 
     /// In name order, after the short name `after`. Erased topics are included.
@@ -146,9 +155,10 @@ impl Directory {
 
     /// The namespace's topics, each with its number of partitions.
     pub async fn topics(&self, namespace: &NamespaceName, domain: Domain) -> Result<Vec<(TopicName, u32)>, Error> {
-        self.namespace(namespace)?;
+        let parent = self.namespace(namespace)?;
         let live = |(name, record): (_, TopicRecord)| {
-            std::future::ready(Ok((!record.is_erased).then_some((name, record.partitions))))
+            let is_live = !record.is_erased && record.hidden_by(&parent).is_none();
+            std::future::ready(Ok(is_live.then_some((name, record.partitions))))
         };
         self.topic_records(namespace, domain, None).try_filter_map(live).try_collect().await
     }
@@ -211,8 +221,13 @@ impl Directory {
 
 impl Memory {
     fn note_namespace(&mut self, name: &NamespaceName, record: Option<NamespaceRecord>) {
-        let is_orphan = record.as_ref().is_some_and(|record| records::is_orphan(&record.claim));
-        self.note_orphan(name.tenant(), Target::Namespace(name.clone()), is_orphan);
+        let target = Target::Namespace(name.clone());
+        let is_orphan = record.as_ref().is_some_and(|it| records::is_orphan(&it.claim) && it.deletion.is_none());
+        self.note_orphan(name.tenant(), target.clone(), is_orphan);
+        let pending = record.as_ref().and_then(|it| {
+            holds::pending(target.clone(), records::owner(&it.claim), it.hold.as_ref(), it.deletion.as_ref())
+        });
+        self.census.entry(name.tenant().to_owned()).or_default().note_pending(target, pending);
         match record {
             Some(record) => self.namespaces.insert(name.clone(), Arc::new(record)),
             None => self.namespaces.remove(name),
@@ -223,7 +238,10 @@ impl Memory {
         let count = |record: &TopicRecord| if record.is_erased { 0 } else { u64::from(record.partitions.max(1)) };
         let census = self.census.entry(name.tenant().to_owned()).or_default();
         census.partitions = census.partitions + count(new) - old.map_or(0, count);
-        self.note_orphan(name.tenant(), Target::Topic(name.topic()), !new.is_erased && records::is_orphan(&new.claim));
+        let (target, owner) = (Target::Topic(name.topic()), records::owner(&new.claim));
+        let pending = holds::pending(target.clone(), owner, new.hold.as_ref(), new.deletion.as_ref());
+        census.note_pending(target.clone(), pending);
+        self.note_orphan(name.tenant(), target, records::is_orphan(&new.claim) && new.deletion.is_none());
     }
 
     fn note_orphan(&mut self, tenant: &str, target: Target, is_orphan: bool) {

@@ -15,6 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use bytes::Bytes;
 use geminga_api::access::GrantSpec;
 use geminga_api::control::Owner;
+use geminga_api::erasure::Hold;
 use geminga_api::names::{Domain, NamespaceName, TopicName};
 use geminga_api::policies::Policies;
 use geminga_api::spec::{FederationSpec, NamespaceSpec, Peer, Rates, TenantSpec, TopicSpec};
@@ -60,10 +61,20 @@ pub struct Claim<S> {
     pub declared: S,
 }
 
+/// Its manifest said `Delete` and is gone, so it is hidden and will be erased.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Deletion {
+    pub owner: Owner,
+    /// Unix time.
+    pub due_seconds: u64,
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct TenantRecord {
     pub claim: Option<Claim<TenantSpec>>,
+    pub hold: Option<Hold>,
     pub spec: TenantSpec,
     pub admin_roles: BTreeSet<String>,
 }
@@ -72,6 +83,8 @@ pub struct TenantRecord {
 #[serde(rename_all = "camelCase", default)]
 pub struct NamespaceRecord {
     pub claim: Option<Claim<NamespaceSpec>>,
+    pub hold: Option<Hold>,
+    pub deletion: Option<Deletion>,
     pub spec: NamespaceSpec,
     /// The actions that REST has granted to each role.
     pub permissions: Permissions,
@@ -83,6 +96,8 @@ pub struct NamespaceRecord {
 #[serde(rename_all = "camelCase", default)]
 pub struct TopicRecord {
     pub claim: Option<Claim<TopicSpec>>,
+    pub hold: Option<Hold>,
+    pub deletion: Option<Deletion>,
     /// 0 is a plain topic.
     pub partitions: u32,
     pub policies: Policies,

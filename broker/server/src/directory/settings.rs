@@ -13,7 +13,7 @@ use crate::region::Region;
 #[derive(Debug, Clone)]
 pub struct Settings {
     pub record: TopicRecord,
-    /// The topic's, else the namespace's, else the broker's.
+    /// The topic's, else the namespace's, else the broker's. A change that waits is left out.
     pub policies: Policies,
     /// The tenant's, the namespace's and the topic's. All of them hold.
     pub rates: [Rates; 3],
@@ -37,7 +37,7 @@ impl Region {
         let quota = tenant.spec.quota;
         Ok(Settings {
             rates: [Rates { publish: quota.publish, dispatch: quota.dispatch }, namespace.spec.rates, record.rates],
-            policies: record.policies.or(&namespace.spec.policies).or(&self.config.policies),
+            policies: self.policies_in_force(&record, &namespace),
             peers: self.peers_of(name)?,
             detached,
             record,

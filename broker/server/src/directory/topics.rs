@@ -35,6 +35,7 @@ impl Region {
             (Err(_), Some(AutoCreate { partitions: count @ 1.., .. })) => {
                 Ok(self.create_if_missing(name, count).await?.partitions)
             }
+            (Err(error), _) if self.directory.is_hidden(name).await? => Err(error),
             // Clients probe names that they will never use, so a plain topic waits for a producer or consumer.
             (Err(_), Some(_)) => Ok(0),
             (Err(error), None) => Err(error),

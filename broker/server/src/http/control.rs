@@ -15,6 +15,7 @@ use geminga_api::control::{
     APPLY_PATH, ApplyRequest, ApplyResponse, MAX_CHANGES, OBJECTS_PATH, ObjectPage, REGION_PATH, RegionState,
     TenantState,
 };
+use geminga_api::erasure::{ERASE_PATH, EraseRequest, EraseResponse};
 use geminga_api::names::TopicName;
 use serde::Deserialize;
 
@@ -35,6 +36,7 @@ pub fn routes(control: &Control) -> Result<Routes, Error> {
     let expected: Arc<str> = format!("Bearer {}", token.trim()).into();
     Ok(Router::new()
         .route(APPLY_PATH, post(apply))
+        .route(ERASE_PATH, post(erase))
         .route(OBJECTS_PATH, get(objects))
         .route(REGION_PATH, get(state))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
@@ -66,6 +68,14 @@ async fn apply(
     Ok(Json(ApplyResponse { outcomes }))
 }
 
+async fn erase(
+    State(region): State<Arc<Region>>,
+    request: Result<Json<EraseRequest>, JsonRejection>,
+) -> Result<Json<EraseResponse>, Failure> {
+    let Json(request) = request.map_err(|bad| Failure { status: bad.status(), reason: bad.body_text() })?;
+    Ok(Json(region.erase_orphan(request).await?))
+}
+
 #[derive(Deserialize)]
 struct Page {
     after: Option<String>,
@@ -84,7 +94,8 @@ async fn state(State(region): State<Arc<Region>>) -> Json<RegionState> {
             (census.partitions, census.orphans.iter().take(MAX_ORPHANS_LISTED).cloned().collect())
         });
         let blocked = account.blocked().or_else(|| account.exhausted(partitions)).map(|error| error.message);
-        TenantState { name, storage_bytes, partitions, connections, blocked, orphans }
+        let pending = region.directory.pending(&name);
+        TenantState { name, storage_bytes, partitions, connections, blocked, orphans, pending }
     });
     Json(RegionState {
         name: region.config.region.clone(),

@@ -51,6 +51,11 @@ impl Partition {
         let settings = self.region.settings(&self.place.name).await;
         match settings {
             Ok(settings) if settings.record.incarnation == self.place.incarnation => self.settings = settings,
+            // It may come back, so its writes are finished and not dropped.
+            Err(_) if self.region.directory.is_hidden(&self.place.name).await? => {
+                self.request_unload();
+                return Ok(());
+            }
             gone => {
                 self.exit = Some(gone.err().unwrap_or_else(|| Kind::NotFound.because("the topic was erased")));
                 self.dismiss_all();

@@ -5,6 +5,7 @@
 
 use std::ops::Range;
 
+use geminga_api::erasure::GRACE;
 use geminga_api::policies::{BacklogQuota, Retention, WhenFull};
 use geminga_core::cursor::Ack;
 use geminga_core::{Error, Kind, Millis};
@@ -14,8 +15,6 @@ use super::Partition;
 use crate::region::{now, storage_error};
 
 const UPKEEP_GAP: Millis = 2000;
-/// With no retention declared, how long messages that nobody awaits stay while there is room.
-const GRACE: Retention = Retention { max_age_seconds: Some(4 * 3600), max_bytes: None };
 const NOTHING: Retention = Retention { max_age_seconds: Some(0), max_bytes: Some(0) };
 /// How long duplicate detection remembers a producer that is gone.
 const DEDUP_MEMORY: Millis = 24 * 3_600_000;

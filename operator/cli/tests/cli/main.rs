@@ -6,6 +6,8 @@ mod certificates;
 mod check;
 mod client;
 mod command;
+mod erasure_delay;
+mod gitops;
 mod site;
 mod status;
 mod two_regions;

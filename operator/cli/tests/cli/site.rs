@@ -17,7 +17,7 @@ use crate::command::{command, geminga, repository};
 
 pub const CREATED: &str = "payments/orders/created";
 /// Pulsar's ports for three regions, then HTTP's.
-const PORTS: u16 = 60;
+pub const PORTS: u16 = 60;
 
 pub struct Site {
     pub port: u16,

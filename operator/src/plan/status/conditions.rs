@@ -43,7 +43,7 @@ pub fn ready_condition(status: &Value) -> Option<&Value> {
     find(status, "Ready")
 }
 
-fn find<'a>(status: &'a Value, kind: &str) -> Option<&'a Value> {
+pub(super) fn find<'a>(status: &'a Value, kind: &str) -> Option<&'a Value> {
     status["conditions"].as_array()?.iter().find(|condition| condition["type"] == kind)
 }
 

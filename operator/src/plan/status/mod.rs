@@ -3,6 +3,7 @@
 //! Invariant: while nothing changes, the result equals the previous status, so that an idle operator writes nothing.
 
 mod conditions;
+pub(super) mod erasures;
 mod links;
 #[cfg(test)]
 mod tests;
@@ -61,6 +62,9 @@ impl Plan {
         let generation = verdict.item.generation;
         let mut all = conditions::of_health(health);
         all.extend(extra);
+        if let Some(Binding { federation, target, .. }) = &verdict.binding {
+            all.extend(erasures::condition(target, &judge.serving(federation)?, previous));
+        }
         fields["observedGeneration"] = generation.into();
         fields["conditions"] = conditions::render(all, generation, previous, now);
         Some(fields)
@@ -249,17 +253,29 @@ impl<'a> Judge<'a> {
                     bytes => Size { bytes }.to_string(),
                 },
                 partitions: state.partitions,
+                connections: state.connections,
                 blocked: state.blocked.clone(),
             });
-            orphans.extend(state.orphans.iter().map(|orphan| match orphan {
-                Target::Tenant(name) => name.clone(),
-                Target::Namespace(name) => name.to_string(),
-                Target::Topic(name) => name.to_string(),
-                Target::Grant(..) => orphan.to_string(),
-            }));
+            orphans.extend(state.orphans.iter().map(erasures::pulsar_name));
         }
-        TenantStatus { usage, orphans: orphans.into_iter().take(MAX_ORPHANS).collect(), ..Default::default() }
+        let pending_erasures = erasures::list(tenant, serving, &previous.pending_erasures);
+        TenantStatus {
+            blocked: blocked(&usage),
+            usage,
+            pending_erasures,
+            orphans: orphans.into_iter().take(MAX_ORPHANS).collect(),
+            ..Default::default()
+        }
     }
+}
+
+/// Short enough for a column. A broker's message ends by naming the field to raise.
+fn blocked(usage: &[Usage]) -> Option<String> {
+    let short = |Usage { blocked, region, .. }: &Usage| {
+        let quota = blocked.as_ref()?.rsplit_once("quotaPerRegion.").map_or("quota", |(_, field)| field);
+        Some(format!("{quota} in {region}"))
+    };
+    Some(usage.iter().filter_map(short).collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
 }
 
 fn no_region(federation: &str) -> Problem {

@@ -67,7 +67,7 @@ impl Rig {
 
 fn tenant(storage_bytes: u64) -> Vec<TenantState> {
     let orphans = vec![Target::Topic("pay/orders/old".parse().unwrap())];
-    vec![TenantState { name: "pay".into(), storage_bytes, partitions: 3, connections: 0, blocked: None, orphans }]
+    vec![TenantState { name: "pay".into(), storage_bytes, partitions: 3, orphans, ..TenantState::default() }]
 }
 
 #[tokio::test]

@@ -238,12 +238,13 @@ fn quota_map(policies: &Policies) -> Map<String, Value> {
 
 /// What the call's topic or namespace sets itself or, if `applied`, what is in force there.
 async fn read(call: &Call, applied: bool) -> Result<Policies, Failure> {
-    let namespace = &call.region.directory.namespace(call.namespace())?.spec.policies;
-    let own = match &call.scope.topic {
+    let namespace = call.region.directory.namespace(call.namespace())?;
+    Ok(match &call.scope.topic {
+        Some(topic) if applied => call.region.settings(topic).await?.policies.or(&built_in()),
         Some(topic) => call.region.directory.topic(topic).await?.policies,
-        None => namespace.clone(),
-    };
-    Ok(if applied { own.or(namespace).or(&call.region.config.policies).or(&built_in()) } else { own })
+        None if applied => call.region.inherited(&namespace).or(&built_in()),
+        None => namespace.spec.policies.clone(),
+    })
 }
 
 /// What the broker does where nothing is set.

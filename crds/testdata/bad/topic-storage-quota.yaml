@@ -1,9 +1,9 @@
-# expect: "Delete"
-# offline: use one of: Retain
+# expect: spec.quotaPerRegion.storage
+# offline: unknown field
 apiVersion: geminga.io/v1alpha1
 kind: Topic
 metadata:
   name: sample
 spec:
   topicNamespace: orders
-  deletionPolicy: Delete
+  quotaPerRegion: {storage: 1Gi}
