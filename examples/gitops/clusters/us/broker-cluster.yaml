@@ -1,0 +1,10 @@
+apiVersion: geminga.io/v1alpha1
+kind: BrokerCluster
+metadata:
+  name: us
+  namespace: messaging
+spec:
+  storage:
+    embedded: {size: 100Gi}
+  peer:
+    service: {type: LoadBalancer}
