@@ -2,6 +2,8 @@
 
 mod keyring;
 mod oidc;
+#[cfg(test)]
+mod tests;
 pub mod tls;
 
 use std::sync::Arc;

@@ -113,6 +113,7 @@ impl Region {
         if name.partition().is_some() {
             return Err(Kind::Invalid.because(format!("{name} names a partition; use a name with no -partition-N")));
         }
+        self.directory.check_claimant(name.namespace(), &owner)?;
         self.restore(name).await?;
         self.check_declared_schema(name, &spec).await?;
         let inherited = self.inheritance(name, spec.partitions).await?;

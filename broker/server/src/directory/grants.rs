@@ -39,6 +39,16 @@ impl Directory {
         read(Some(&facts))
     }
 
+    /// Two teams of one tenant may both declare a namespace. The one that lost must not fill it with topics.
+    pub(super) fn check_claimant(&self, namespace: &NamespaceName, owner: &Owner) -> Result<(), Error> {
+        let record = self.namespace(namespace)?;
+        match records::owner(&record.claim).filter(|claimant| claimant.namespace != owner.namespace) {
+            Some(claimant) => Err(Kind::AlreadyExists
+                .because(format!("{claimant} owns namespace {namespace}; give your TopicNamespace another name"))),
+            None => Ok(()),
+        }
+    }
+
     pub(super) fn owned_grants(&self) -> Vec<Owned> {
         let memory = self.memory.read();
         let grants = memory.grants.values().flat_map(|grants| grants.values());

@@ -85,6 +85,8 @@ pub struct Partition {
     /// Gathered since the last append.
     group: Vec<publish::Step>,
     group_bytes: u64,
+    /// The end offset and the bytes of each append that the log may not count yet.
+    uncounted: VecDeque<(u64, u64)>,
     appends: FuturesOrdered<BoxFuture<'static, Result<Vec<publish::Step>, Error>>>,
 
     subscriptions: BTreeMap<Arc<str>, Sub>,

@@ -137,6 +137,7 @@ impl Partition {
             backlog_block: None,
             group: Vec::new(),
             group_bytes: 0,
+            uncounted: VecDeque::new(),
             appends: FuturesOrdered::new(),
             consumers: Default::default(),
             stirred: Vec::new(),

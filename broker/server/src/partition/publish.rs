@@ -154,7 +154,8 @@ impl Partition {
             }
             Ok(steps)
         }));
-        if std::mem::take(&mut self.group_bytes) > 0 {
+        if self.group_bytes > 0 {
+            self.uncounted.push_back((self.appended.end, std::mem::take(&mut self.group_bytes)));
             self.report_usage(true);
         }
     }

@@ -60,10 +60,11 @@ impl Partition {
 
     /// Tells the tenant's account what the partition holds, counting what is on its way.
     pub(super) fn report_usage(&mut self, may_have_spare: bool) {
+        let (entries, compacted) = (self.logs.entries.extent(), self.logs.compacted.extent());
+        self.uncounted.retain(|(end, _)| *end > entries.end);
         if self.is_persistent() {
-            let (entries, compacted) = (self.logs.entries.extent(), self.logs.compacted.extent());
-            let unconfirmed = if entries.end < self.appended.end { self.appended.bytes - self.stored.bytes } else { 0 };
-            self.usage.bytes = entries.bytes + compacted.bytes + unconfirmed;
+            let uncounted: u64 = self.uncounted.iter().map(|(_, bytes)| bytes).sum();
+            self.usage.bytes = entries.bytes + compacted.bytes + uncounted;
             self.usage.has_spare = may_have_spare;
             self.account.report(&self.place, self.usage);
         }

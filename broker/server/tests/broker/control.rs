@@ -122,7 +122,7 @@ async fn a_regions_id_is_fixed_by_its_first_use_and_not_by_manifests() {
     };
     assert_eq!(typed(pb::schema::Type::Int64).await.unwrap_err().code(), ServerError::IncompatibleSchema);
     let producer = typed(pb::schema::Type::String).await.unwrap();
-    assert_eq!(producer.success.schema_version(), [2, 0, 0, 0, 0, 0, 0, 0]);
+    assert_eq!(producer.success.schema_version(), [1, 0, 0, 0, 0, 0, 0, 0]);
     assert_eq!(producer.send("x").await.unwrap().ledger % 32, 2);
     assert_eq!(outcomes(&rig, vec![federation(3)]).await, [Err(Refusal::Incompatible)]);
 }

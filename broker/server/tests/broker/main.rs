@@ -5,6 +5,7 @@ mod connections;
 mod consuming;
 mod control;
 mod disk;
+mod limits;
 mod producing;
 mod quotas;
 mod retention;

@@ -61,6 +61,11 @@ static TABLE: LazyLock<Table> = LazyLock::new(|| {
     table
 });
 
+#[cfg(test)]
+pub fn calls() -> Vec<(axum::http::Method, String)> {
+    TABLE.calls()
+}
+
 type Answer = Result<Response, Failure>;
 
 /// The API on one listener.

@@ -81,6 +81,11 @@ impl Table {
         Section { table: self, base }
     }
 
+    #[cfg(test)]
+    pub fn calls(&self) -> Vec<(Method, String)> {
+        self.0.iter().map(|route| (route.method.clone(), route.pattern.clone())).collect()
+    }
+
     /// Where two patterns fit, the one with more fixed segments wins.
     pub fn find(&'static self, method: &Method, path: &str) -> Result<(&'static Route, Captures), Failure> {
         let segments: Vec<&str> = path.strip_suffix('/').unwrap_or(path).split('/').collect();
