@@ -2,7 +2,7 @@
 //!
 //! Survivors keep their offsets and so their ids. They are copied, in order, to a log of their own.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
 use roaring::RoaringTreemap;
@@ -50,6 +50,8 @@ impl Compacted {
 #[derive(Debug, Default)]
 pub struct Compactor {
     latest: HashMap<Bytes, Latest>,
+    /// Chunked messages whose last chunk may yet come, after the horizon.
+    unfinished: HashSet<u32>,
     table_bytes: usize,
 }
 
@@ -72,7 +74,11 @@ impl Compactor {
     pub fn note(&mut self, offset: u64, message: &Message) -> Result<(), Error> {
         let summary = message.summary();
         if !summary.ends_a_message() {
+            self.unfinished.insert(summary.identity_hash());
             return Ok(());
+        }
+        if summary.is_chunk() {
+            self.unfinished.remove(&summary.identity_hash());
         }
         for (index, Keyed { key, is_tombstone }) in (0..).zip(batch::keys(&message.payload()).unwrap_or_default()) {
             let Some(key) = key else { continue };
@@ -99,6 +105,10 @@ impl Compactor {
         let last_of_batch = summary.batch_size().map(|size| size - 1);
         let whole = || Some(Survivor { message: message.clone(), last_batch_index: last_of_batch });
         let Ok(keys) = batch::keys(&message.payload()) else { return whole() };
+        let is_unfinished = summary.is_chunk() && self.unfinished.contains(&summary.identity_hash());
+        if is_unfinished && keys.iter().any(|keyed| keyed.key.is_some()) {
+            return whole();
+        }
         let survives = |(index, keyed): (u32, Keyed)| {
             keyed.key.and_then(|key| self.latest.get(&key)).is_some_and(|latest| {
                 (latest.offset, latest.index) == (offset, index)
@@ -133,19 +143,25 @@ mod tests {
         (0..).zip(messages).filter_map(|(offset, message)| compactor.sift(offset, message).map(|_| offset)).collect()
     }
 
+    fn chunk((sequence_id, chunk_id): (u64, i32)) -> Message {
+        let metadata = pb::MessageMetadata {
+            partition_key: Some("k".into()),
+            sequence_id,
+            chunk_id: Some(chunk_id),
+            num_chunks_from_msg: Some(2),
+            ..Default::default()
+        };
+        Message::new(&metadata, b"part")
+    }
+
     #[test]
     fn all_chunks_of_the_latest_value_survive() {
-        let chunk = |(sequence_id, chunk_id)| {
-            let metadata = pb::MessageMetadata {
-                partition_key: Some("k".into()),
-                sequence_id,
-                chunk_id: Some(chunk_id),
-                num_chunks_from_msg: Some(2),
-                ..Default::default()
-            };
-            Message::new(&metadata, b"part")
-        };
         assert_eq!(survivors(&[(1, 0), (1, 1), (2, 0), (2, 1)].map(chunk)), [2, 3]);
+    }
+
+    #[test]
+    fn a_value_whose_last_chunk_is_past_the_horizon_keeps_its_first() {
+        assert_eq!(survivors(&[(1, 0), (1, 1), (2, 0)].map(chunk)), [0, 1, 2]);
     }
 
     proptest! {
