@@ -161,6 +161,12 @@ impl Partition {
     }
 
     pub(super) fn finish_append(&mut self, done: Result<Vec<Step>, Error>) -> Result<(), Error> {
+        if done.is_err() {
+            // A later duplicate writes nothing, so it would be receipted though its first copy has just failed.
+            self.appends = Default::default();
+            self.group.clear();
+            self.held.clear();
+        }
         let (now, first) = (now(), self.stored.end);
         let mut entries = Vec::new();
         for step in self.fatal(done)? {
