@@ -158,14 +158,17 @@ impl Session {
                 self.tell(flow.consumer_id, ConsumerRequest::Flow(flow.message_permits)).await;
             }
             Command::Ack(ack) => {
-                let lease = self.lease(ack.message_id.len() * size_of::<pb::MessageIdData>()).await;
+                let lease = self.lease(ack.message_id.iter().map(id_bytes).sum()).await;
                 self.tell(ack.consumer_id, ConsumerRequest::Ack(ack, lease)).await;
             }
             Command::RedeliverUnacknowledgedMessages(again) => {
-                let lease = self.lease(again.message_ids.len() * size_of::<pb::MessageIdData>()).await;
+                let lease = self.lease(again.message_ids.iter().map(id_bytes).sum()).await;
                 self.tell(again.consumer_id, ConsumerRequest::Redeliver(again, lease)).await;
             }
-            Command::Seek(seek) => self.tell(seek.consumer_id, ConsumerRequest::Seek(Box::new(seek))).await,
+            Command::Seek(seek) => {
+                let lease = self.lease(seek.message_id.as_ref().map_or(0, id_bytes)).await;
+                self.tell(seek.consumer_id, ConsumerRequest::Seek(Box::new(seek), lease)).await;
+            }
             Command::GetLastMessageId(ask) => self.tell(ask.consumer_id, ConsumerRequest::LastId(ask.request_id)).await,
             Command::ConsumerStats(ask) => self.tell(ask.consumer_id, ConsumerRequest::Stats(ask.request_id)).await,
             Command::Unsubscribe(ask) => self.tell(ask.consumer_id, ConsumerRequest::Unsubscribe(ask)).await,
@@ -252,6 +255,11 @@ impl Session {
         let shared = self.region.inbound_bytes.clone().acquire_many_owned(bytes.min(64 << 20)).await;
         Lease { _permits: [own.ok(), shared.ok()] }
     }
+}
+
+/// What a decoded id costs in memory. Its ack set may take eight times what it did on the wire.
+fn id_bytes(id: &pb::MessageIdData) -> usize {
+    size_of_val(id) + size_of_val(&id.ack_set[..]) + id.first_chunk_message_id.as_deref().map_or(0, id_bytes)
 }
 
 pub fn no_transactions() -> Error {

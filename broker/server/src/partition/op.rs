@@ -39,7 +39,7 @@ pub enum ConsumerRequest {
     Flow(u32),
     Ack(pb::CommandAck, Lease),
     Redeliver(pb::CommandRedeliverUnacknowledgedMessages, Lease),
-    Seek(Box<pb::CommandSeek>),
+    Seek(Box<pb::CommandSeek>, Lease),
     LastId(u64),
     Stats(u64),
     Unsubscribe(pb::CommandUnsubscribe),
@@ -73,7 +73,7 @@ impl ConsumerRequest {
             Self::Ack(pb::CommandAck { request_id: Some(request_id), .. }, _) => {
                 remote.answer_ack(consumer_id, request_id, Some(&error));
             }
-            Self::Seek(seek) => remote.refuse(seek.request_id, error),
+            Self::Seek(seek, _) => remote.refuse(seek.request_id, error),
             Self::LastId(request_id) | Self::Unsubscribe(pb::CommandUnsubscribe { request_id, .. }) => {
                 remote.refuse(request_id, error);
             }

@@ -34,7 +34,7 @@ impl Partition {
                 sub.machine.redeliver(client.key, offsets, again.consumer_epoch, now());
                 self.journal.is_dirty |= sub.is_durable && sub.machine.is_shared();
             }
-            ConsumerRequest::Seek(seek) => remote.answer(seek.request_id, self.serve_seek(&name, &seek).await),
+            ConsumerRequest::Seek(seek, _lease) => remote.answer(seek.request_id, self.serve_seek(&name, &seek).await),
             ConsumerRequest::LastId(request_id) => {
                 let (reads_compacted, floor) = (sub.machine.reads_compacted(), sub.floor());
                 // What a plain consumer can no longer get is as good as acknowledged.
