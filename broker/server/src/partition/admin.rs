@@ -186,7 +186,9 @@ impl Partition {
             Skip::All | Skip::Entries(_) => Cursor::at(end),
             Skip::OlderThan { seconds } => {
                 let cutoff = now.saturating_sub(seconds.saturating_mul(1000));
-                Cursor::at(self.search(self.start..end, |header| header.time > cutoff).await?)
+                let young = self.search(self.start..end, |header| header.time > cutoff).await?;
+                // Compaction's survivors may lie below the log, and be young too.
+                Cursor::at(if young > self.start { young } else { 0 })
             }
             Skip::Through(last) => self.cursor_from(Position { is_excluded: !last.is_excluded, ..last }).await?,
         };

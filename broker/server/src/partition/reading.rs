@@ -88,6 +88,13 @@ impl Partition {
             if self.entry(probe).await?.message.summary().publish_time >= time { high = probe } else { low = probe + 1 }
         }
         // Older messages may live on in the compacted log.
-        Ok(if high == self.start && time == 0 { 0 } else { high })
+        let Some(compacted) = self.compacted.as_ref().filter(|_| high == self.start) else { return Ok(high) };
+        let (mut low, mut high, log) = (compacted.log_start, compacted.place(self.start), &*self.logs.compacted);
+        while low < high {
+            let probe = low.midpoint(high);
+            let published = Entry::decode(record(log, probe).await?)?.message.summary().publish_time;
+            if published >= time { high = probe } else { low = probe + 1 }
+        }
+        Ok(compacted.survivors.select(high - compacted.log_start).unwrap_or(self.start).min(self.start))
     }
 }

@@ -74,6 +74,10 @@ impl Partition {
     pub(super) fn skip_below(&mut self, only: Option<&str>, offset: u64) {
         let (now, end) = (now(), self.stored.end);
         for (_, sub) in self.subscriptions.iter_mut().filter(|(name, _)| only.is_none_or(|only| only == &***name)) {
+            // A table view would be left without some of its keys.
+            if !sub.is_durable && sub.machine.reads_compacted() {
+                continue;
+            }
             let backlog = sub.machine.cursor().backlog(end);
             if sub.machine.ack(&Ack::Below(offset), now) {
                 sub.expired.add(backlog - sub.machine.cursor().backlog(end), 0, now);
@@ -108,8 +112,12 @@ impl Partition {
 
     async fn expire(&mut self, now: Millis) -> Result<(), Error> {
         if let Some(ttl @ 1..) = self.settings.policies.message_ttl_seconds {
-            let fresh = self.first_younger(self.backlog(true), ttl, now).await?;
-            self.skip_below(None, fresh);
+            let backlog = self.backlog(true);
+            let fresh = self.first_younger(backlog.clone(), ttl, now).await?;
+            // Compaction's survivors may lie below the log, and be young.
+            if fresh > backlog.start {
+                self.skip_below(None, fresh);
+            }
         }
         Ok(())
     }

@@ -1,5 +1,6 @@
 use geminga_api::policies::{Policies, Retention};
-use geminga_testkit::{MessageId, eventually, pb};
+use geminga_testkit::{Consumer, MessageId, SubType, eventually, pb};
+use serde_json::Value;
 
 use crate::consuming::reader;
 use crate::{Rig, TOPIC};
@@ -39,4 +40,73 @@ async fn each_keys_latest_value_outlives_retention_restarts_and_further_compacti
     let plain = reader(&rig.client().await, MessageId::LATEST, false).await;
     eventually("the full log to go", async || plain.last_message_id().await.unwrap().id.entry == -1).await;
     assert_eq!(compacted_view(&rig).await, ["a2", "c1", "b3"]);
+}
+
+/// Stores `values`, each under itself as its key, and waits until only the compacted log has them.
+async fn only_compacted(message_ttl_seconds: Option<u64>, values: &[(&str, u64)]) -> Rig {
+    let retention = Some(Retention { max_age_seconds: Some(0), max_bytes: Some(0) });
+    let policies =
+        Policies { retention, compaction_threshold_bytes: Some(1), message_ttl_seconds, ..Default::default() };
+    let rig = Rig::with_policies(policies).await;
+    let client = rig.client().await;
+    let producer = client.producer(TOPIC).await;
+    for &(value, time) in values {
+        let edit = |metadata: &mut pb::MessageMetadata| {
+            (metadata.partition_key, metadata.publish_time) = (Some(value.to_owned()), time);
+        };
+        producer.send_with(value, edit).await.unwrap();
+    }
+    eventually("the full log to go", async || {
+        let plain = reader(&client, MessageId::LATEST, false).await;
+        let last = plain.last_message_id().await.unwrap().id;
+        plain.close().await.unwrap();
+        last.entry == -1
+    })
+    .await;
+    rig
+}
+
+/// With no permits yet.
+async fn compacted_consumer(rig: &Rig, is_durable: bool) -> Consumer {
+    let edit = |command: &mut pb::CommandSubscribe| {
+        (command.durable, command.read_compacted) = (Some(is_durable), Some(true));
+    };
+    rig.client().await.subscribe_with(TOPIC, "s", SubType::Exclusive, edit).await.unwrap()
+}
+
+async fn expire_older_than(rig: &Rig, seconds: u64) {
+    let path = format!("/admin/v2/persistent/team/space/topic/subscription/s/expireMessages/{seconds}");
+    rig.admin.post(&path, Value::Null).await.ok();
+}
+
+#[tokio::test]
+async fn expiry_spares_young_messages_that_only_the_compacted_log_has() {
+    let rig = only_compacted(Some(3600), &[("a", 1), ("b", 2)]).await;
+    let mut consumer = compacted_consumer(&rig, true).await;
+    // This also applies the TTL.
+    expire_older_than(&rig, 3600).await;
+    consumer.flow(9);
+    assert_eq!(consumer.receive_texts(2).await, ["a", "b"]);
+}
+
+#[tokio::test]
+async fn a_ttl_does_not_cut_a_compacted_reader_short() {
+    let rig = only_compacted(Some(1), &[("a", 1), ("b", 2)]).await;
+    let mut table = compacted_consumer(&rig, false).await;
+    let client = rig.client().await;
+    let witness = client.subscribe(TOPIC, "witness", SubType::Exclusive).await;
+    let last = client.producer(TOPIC).await.send_keyed("c", "c").await.unwrap();
+    eventually("expiry", async || witness.last_message_id().await.unwrap().mark_delete == Some(last)).await;
+    table.flow(9);
+    assert_eq!(table.receive_texts(3).await, ["a", "b", "c"]);
+}
+
+#[tokio::test]
+async fn a_seek_by_time_finds_messages_that_only_the_compacted_log_has() {
+    let rig = only_compacted(None, &[("a", 10), ("b", 20), ("c", 30)]).await;
+    let mut consumer = compacted_consumer(&rig, true).await;
+    consumer.seek_to_time(20).await.unwrap();
+    consumer.resubscribe().await.unwrap();
+    consumer.flow(9);
+    assert_eq!(consumer.receive_texts(2).await, ["b", "c"]);
 }
