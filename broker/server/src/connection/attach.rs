@@ -14,6 +14,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::session::{Session, Slot};
 use super::{Client, Remote};
 use crate::account::Seat;
+use crate::directory::schemas::live;
 use crate::partition::{Handle, Joining, MAX_THROTTLE, Op, Partition};
 use crate::region::Region;
 use crate::sweeper;
@@ -65,7 +66,8 @@ impl Session {
         match admit.await {
             Ok((client, name)) => {
                 let (region, remote) = (self.region.clone(), self.remote.clone());
-                self.prepare(client, command.request_id, prepare_consumer(region, remote, name, command));
+                let may_produce = region.allows(&self.caller(), &Need::Produce(name.clone()));
+                self.prepare(client, command.request_id, prepare_consumer(region, remote, name, may_produce, command));
             }
             Err(error) => self.remote.refuse(command.request_id, error),
         }
@@ -175,12 +177,16 @@ async fn prepare_consumer(
     region: Arc<Region>,
     remote: Arc<Remote>,
     name: TopicName,
+    may_produce: bool,
     mut command: Box<pb::CommandSubscribe>,
 ) -> Result<(Arc<Handle>, Joining), Error> {
     let schema = command.schema.take().as_ref().and_then(Schema::from_wire);
     check_description(&*command)?;
     region.topic_to_use(&name, command.force_topic_creation()).await?;
-    if let Some(schema) = schema {
+    // A topic's first schema binds its producers, so one who may only consume does not get to choose it.
+    if let Some(schema) = schema
+        && (may_produce || !live(&region.schemas(&name).await?).is_empty())
+    {
         region.admit_consumer(&name, schema).await?;
     }
     let (partition, subscription) = (region.partition(&name), command.subscription.clone());

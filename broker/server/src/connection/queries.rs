@@ -14,10 +14,10 @@ use geminga_core::wire::pb::{
 use geminga_core::wire::{FrameError, Reply, pb};
 use geminga_core::{Error, Kind};
 use prost::Message;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{Notify, OwnedSemaphorePermit};
 
 use super::Ending;
-use super::session::{Session, no_transactions};
+use super::session::{FLOODED_BYTES, Session, no_transactions};
 
 use crate::access::Caller;
 use crate::listen::schemes;
@@ -38,6 +38,24 @@ impl Session {
     {
         let permit = self.requests.clone().try_acquire_owned().expect("only the connection's task takes permits");
         self.region.tasks.spawn(work(permit));
+    }
+
+    /// For a small request with a large reply. Unpaced, a burst of them that is never read would hold gigabytes.
+    fn spawn_large(&self, work: impl Future<Output = ()> + Send + 'static) {
+        let (remote, turns) = (self.remote.clone(), self.large_replies.clone());
+        let flooded = self.region.config.max_message_bytes as usize + FLOODED_BYTES;
+        self.spawn(async move |_permit| {
+            let turn = async {
+                let (turn, room) = (turns.acquire_owned().await, Arc::new(Notify::new()));
+                while remote.outbox.bytes() > flooded && remote.outbox.is_congested(&room) {
+                    room.notified().await;
+                }
+                turn
+            };
+            if let Some(_turn) = remote.hang_up.run_until_cancelled(turn).await {
+                work.await;
+            }
+        });
     }
 
     pub fn look_up(&self, ask: &pb::CommandLookupTopic) {
@@ -99,27 +117,30 @@ impl Session {
     pub fn list_topics(&self, ask: pb::CommandGetTopicsOfNamespace) {
         let (region, remote, request_id) = (self.region.clone(), self.remote.clone(), ask.request_id);
         let caller = self.caller();
-        self.spawn(async move |_permit| match topic_names(&region, &caller, &ask).await {
-            Ok(topics) => {
-                remote.outbox.send(&pb::CommandGetTopicsOfNamespaceResponse {
-                    request_id,
-                    topics,
-                    ..Default::default()
-                });
+        self.spawn_large(async move {
+            match topic_names(&region, &caller, &ask).await {
+                Ok(topics) => {
+                    remote.outbox.send(&pb::CommandGetTopicsOfNamespaceResponse {
+                        request_id,
+                        topics,
+                        ..Default::default()
+                    });
+                }
+                Err(error) => remote.refuse(request_id, error),
             }
-            Err(error) => remote.refuse(request_id, error),
         });
     }
 
     pub fn get_schema(&self, ask: pb::CommandGetSchema) {
         let name = self.permitted(&ask.topic, Need::LookUp);
-        self.reply_with(async move |region| {
+        let (region, remote) = (self.region.clone(), self.remote.clone());
+        self.spawn_large(async move {
             let mut reply = pb::CommandGetSchemaResponse { request_id: ask.request_id, ..Default::default() };
             match async { find_schema(&region, name?, &ask).await }.await {
                 Ok((schema, version)) => (reply.schema, reply.schema_version) = (Some(schema), Some(version)),
                 Err(error) => (reply.error_code, reply.error_message) = parts(error),
             }
-            reply
+            remote.outbox.send(&reply);
         });
     }
 

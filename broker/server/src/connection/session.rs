@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
+use geminga_core::batch::MAX_MESSAGES;
 use geminga_core::rights::Need;
 use geminga_core::subscription::Departure;
 use geminga_core::wire::{Command, FRAME_ALLOWANCE, FrameError, Message, pb};
@@ -28,8 +29,10 @@ const INBOUND_BYTES: u32 = 8 << 20;
 const COMMAND_BYTES: usize = 512;
 /// Lookups and attachments in progress on one connection.
 const MAX_REQUESTS: usize = 1000;
+/// Of those, the listings and schemas. Each may fill a frame.
+const MAX_LARGE_REPLIES: usize = 4;
 /// Unread replies, beyond one message, at which a connection's requests stop being read.
-const FLOODED_BYTES: usize = 8 << 20;
+pub const FLOODED_BYTES: usize = 8 << 20;
 
 /// Quotas count connections that produce or consume. Where there is a login, one that does neither, and asks
 /// nothing for this long, is closed.
@@ -47,6 +50,7 @@ pub struct Session {
     pub seats: HashMap<String, Weak<Seat>>,
     last_request: Instant,
     pub requests: Arc<Semaphore>,
+    pub large_replies: Arc<Semaphore>,
     /// Bounded by `requests`.
     pub prepared: mpsc::UnboundedSender<Prepared>,
     ready: mpsc::UnboundedReceiver<Prepared>,
@@ -81,6 +85,7 @@ impl Session {
             seats: HashMap::new(),
             last_request: Instant::now(),
             requests: Arc::new(Semaphore::new(MAX_REQUESTS)),
+            large_replies: Arc::new(Semaphore::new(MAX_LARGE_REPLIES)),
             prepared,
             ready,
             inbound_bytes: Arc::new(Semaphore::new(INBOUND_BYTES as usize)),
@@ -92,6 +97,11 @@ impl Session {
         let room = Arc::new(Notify::new());
         let mut rights = self.region.access.watch_rights();
         loop {
+            // A client can hold its commands in the buffer by not reading, and they must not outlive its rights.
+            if rights.has_changed().unwrap_or(false) {
+                rights.mark_unchanged();
+                self.dismiss_the_unauthorized().await;
+            }
             // With too many requests in progress, no more are taken until one ends.
             let is_saturated = self.requests.available_permits() == 0;
             if !is_saturated && let Some((command, rest)) = frames.buffered(limit)? {
@@ -217,6 +227,11 @@ impl Session {
                 refuse(pb::ServerError::ChecksumError, error.to_string());
             }
         })?;
+        // The count is taken on trust, and is charged to the tenant's rates and to consumers' permits.
+        if message.summary().messages() as usize > MAX_MESSAGES {
+            refuse(pb::ServerError::NotAllowedError, format!("a batch may have {MAX_MESSAGES} messages; send fewer"));
+            return Err(Ending::Misbehaved("it sent a batch of too many messages"));
+        }
         let lease = self.lease(message.framed().len()).await;
         let (sequence, highest_sequence) = (send.sequence_id, send.highest_sequence_id);
         let producer = slot.client.clone();

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use geminga_core::checkpoint::Change;
 use geminga_core::compaction::Compacted;
@@ -11,7 +12,7 @@ use geminga_core::entry::Entry;
 use geminga_core::ids::MessageId;
 use geminga_core::{Error, Kind, Millis};
 
-use super::{Partition, Sub};
+use super::{MAX_THROTTLE, Partition, Sub};
 use crate::region::{now, storage_error};
 
 /// A message that an administrator names.
@@ -258,7 +259,19 @@ impl Partition {
         let offset = offset.filter(|offset| (start..end).contains(offset)).ok_or_else(|| {
             kind.because(format!("Message not found: the topic holds {} entries; ask for one of them", end - start))
         })?;
-        Ok((self.stored.ids().of(offset), self.entry(offset).await?))
+        let entry = self.entry(offset).await?;
+        self.dispatch_pace.book(entry.bytes(), u64::from(entry.message.summary().messages()) - 1);
+        Ok((self.stored.ids().of(offset), entry))
+    }
+
+    /// How long a [`Self::pick`] must wait for the dispatch rates. Its first message is booked now, to hold its place.
+    pub fn queue_pick(&self) -> Result<Duration, Error> {
+        let wait = self.dispatch_pace.wait();
+        if wait > MAX_THROTTLE {
+            return Err(Kind::TooMany.because("the topic's dispatch rate is used up; read more slowly, or raise it"));
+        }
+        self.dispatch_pace.book(0, 1);
+        Ok(wait)
     }
 
     /// The subscription's cursor, less what only the compacted log still has.

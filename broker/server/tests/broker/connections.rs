@@ -1,4 +1,7 @@
+use std::time::Duration;
+
 use geminga_api::config::Advertised;
+use geminga_api::spec::TopicSpec;
 use geminga_stores::embedded::Options;
 use geminga_testkit::{Client, ServerError, SubType, pb};
 
@@ -97,4 +100,34 @@ async fn thousands_of_requests_at_once_are_all_answered() {
     let client = rig.client().await;
     let answers = futures::future::join_all((0..3000).map(|_| client.partitions(TOPIC))).await;
     assert!(answers.iter().all(|answer| *answer == Ok(0)));
+}
+
+#[tokio::test]
+async fn a_batch_that_claims_billions_of_messages_is_not_stored() {
+    let rig = Rig::start().await;
+    let producer = rig.client().await.producer(TOPIC).await;
+    let boastful = producer.frame(b"x", |metadata| metadata.num_messages_in_batch = Some(i32::MAX)).encode();
+    assert_eq!(producer.send_bytes(0, boastful).await.unwrap_err().code(), ServerError::NotAllowedError);
+    assert_eq!(rig.stored_bytes().await, 0);
+}
+
+#[tokio::test]
+async fn large_replies_that_outrun_their_reader_all_arrive() {
+    let rig = Rig::with(Options::default(), |config| config.max_message_bytes = 1 << 20).await;
+    let name = format!("team/space/{}", "x".repeat(150));
+    rig.control.topic(&name, TopicSpec { partitions: 1000, ..Default::default() }).await;
+    let client = rig.client().await;
+    let list = |_| {
+        let (namespace, request_id) = ("team/space".to_owned(), client.next_id());
+        client.request(pb::CommandGetTopicsOfNamespace { namespace, request_id, ..Default::default() })
+    };
+    client.stop_reading();
+    let resume = async {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        client.resume_reading();
+    };
+    let (replies, ()) = tokio::join!(futures::future::join_all((0..120).map(list)), resume);
+    for reply in replies {
+        assert_eq!(reply.unwrap().get_topics_of_namespace_response.unwrap().topics.len(), 1000);
+    }
 }

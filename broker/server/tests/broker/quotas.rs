@@ -5,6 +5,7 @@ use futures::future::join_all;
 use geminga_api::policies::Rate;
 use geminga_api::spec::{NamespaceSpec, Quota, TenantSpec};
 use geminga_testkit::{Client, Error, ServerError, SubType, eventually};
+use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 use crate::{Rig, TOPIC};
@@ -113,4 +114,25 @@ async fn messages_that_nobody_awaits_make_way_for_new_ones() {
     rig.set_quota(Quota { storage_bytes: Some(1 << 20), ..Default::default() }).await;
     rig.client().await.producer(TOPIC).await.send_all(std::iter::repeat_n(&MESSAGE, 500)).await;
     assert!(rig.stored_bytes().await < 2 << 20);
+}
+
+#[tokio::test]
+async fn reading_over_rest_counts_against_the_dispatch_rate() {
+    let rig = Rig::start().await;
+    let dispatch = Rate { bytes_per_second: Some(100), messages_per_second: None };
+    rig.set_quota(Quota { dispatch, ..Default::default() }).await;
+    let producer = rig.client().await.producer(TOPIC).await;
+    producer.send(MESSAGE).await.unwrap();
+    let read = async || rig.admin.get("persistent/team/space/topic/examinemessage").await.status;
+    assert_eq!((read().await, read().await), (200, 429));
+}
+
+#[tokio::test]
+async fn a_topics_properties_cannot_grow_without_end() {
+    let rig = Rig::start().await;
+    let (topic, half) = ("persistent/team/space/topic", "x".repeat(9000));
+    assert_eq!(rig.admin.put(topic, json!({"a": half, "b": half})).await.status, 412);
+    assert_eq!(rig.admin.put(topic, json!({"a": half})).await.status, 204);
+    assert_eq!(rig.admin.put(&format!("{topic}/properties"), json!({"b": half})).await.status, 412);
+    assert_eq!(rig.admin.get(&format!("{topic}/properties")).await.ok(), json!({"a": half}));
 }

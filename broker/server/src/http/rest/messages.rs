@@ -75,6 +75,7 @@ async fn peek(call: Call) -> Answer {
 
 async fn fetch(call: &Call, pick: Pick) -> Answer {
     let partition = partitions::single(call).await?;
+    tokio::time::sleep(partition.ask(|partition| partition.queue_pick()).await?).await;
     let (id, entry) = partition.call(move |partition| Box::pin(partition.pick(pick))).await?;
     let api = call.api.clone();
     let rendered = tokio::task::spawn_blocking(move || render(&api, id, &entry.message)).await;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use geminga_core::cursor::Cursor;
 use geminga_core::ids::MessageId;
+use geminga_core::rights::Need;
 use geminga_core::{Error, Kind};
 use serde_json::Value;
 
@@ -40,7 +41,10 @@ pub fn add(table: &mut Table) {
 async fn list(call: Call) -> Answer {
     let all = partitions::behind(&call).await?;
     let names = partitions::each(&call.region, all, |partition| Box::pin(ready(Ok(partition.subscription_names()))));
-    reply(names.await?.into_iter().flatten().collect::<BTreeSet<_>>())
+    let mut names: BTreeSet<_> = names.await?.into_iter().flatten().collect();
+    // Only its random name keeps a grantee out of someone else's reader.
+    names.retain(|name| call.region.allows(&call.caller, &Need::Consume(call.topic().clone(), Some(name.to_string()))));
+    reply(names)
 }
 
 async fn create(call: Call) -> Answer {

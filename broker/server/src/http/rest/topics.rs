@@ -20,6 +20,8 @@ use crate::partition::CompactionState;
 
 /// A topic's schemas always go with it.
 const DELETION: &[&str] = &["force", "deleteSchema"];
+/// No quota counts them, and they are read with the topic's record.
+const MAX_PROPERTY_BYTES: usize = 16 << 10;
 
 pub fn add(table: &mut Table) {
     let mut namespace = table.under("/admin/v2/{domain}/{tenant}/{namespace}");
@@ -120,6 +122,7 @@ async fn create(call: &Call, partitions: u32, properties: Properties) -> Answer 
             Err(_) => invalid(format!("{name} names a partition; create or grow {} instead", name.topic())),
         });
     }
+    check_properties(&properties)?;
     let fresh = TopicRecord { partitions, properties, ..TopicRecord::default() };
     call.region.change_topic(name, |record| record.replace(fresh).map_or(Ok(()), |_| Err(exists()))).await?;
     done()
@@ -201,8 +204,20 @@ async fn change_properties(call: &Call, edit: Box<dyn FnOnce(&mut Properties) + 
     if call.topic().partition().is_some() {
         return Err(invalid(format!("a partition has its topic's properties; set them on {}", call.topic().topic())));
     }
-    change(call, |record| edit(&mut record.properties)).await?;
+    let edit = |record: &mut TopicRecord| {
+        let mut properties = record.properties.clone();
+        edit(&mut properties);
+        check_properties(&properties).map(|()| record.properties = properties)
+    };
+    change(call, edit).await??;
     done()
+}
+
+fn check_properties(properties: &Properties) -> Result<(), Failure> {
+    if properties.iter().map(|(key, value)| key.len() + value.len()).sum::<usize>() > MAX_PROPERTY_BYTES {
+        return Err(invalid("the topic's properties would be over 16 KiB; shorten them"));
+    }
+    Ok(())
 }
 
 async fn unload(call: Call) -> Answer {
