@@ -12,7 +12,7 @@ use geminga_core::link::frame::{Carried, Frame, MAX_CHANNELS, MAX_FRAME_BYTES, O
 use geminga_core::schema::Schema;
 use geminga_core::wire::{Message, pb};
 use geminga_stores::embedded::{self, Faults};
-use geminga_testkit::{Client, Control, eventually, within};
+use geminga_testkit::{Client, Control, SubType, eventually, within};
 use rcgen::KeyPair;
 use tempfile::TempDir;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -298,4 +298,23 @@ fn a_key_file_that_cannot_be_used_is_named_and_not_quoted() {
     assert!(refusal().contains("cannot read peer.keyFile"));
     std::fs::write(&path, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).unwrap().serialize_pem()).unwrap();
     assert!(refusal().contains("is not an ECDSA P-256 key") && !refusal().contains("BEGIN"));
+}
+
+#[tokio::test]
+async fn a_seek_by_time_is_not_led_past_a_message_by_older_ones_that_arrived_later() {
+    let receiver = Receiver::start().await;
+    let client = Client::connect(receiver.broker.addresses.listeners[0].pulsar).await;
+    let mut consumer = client.subscribe(TOPIC, "s", SubType::Exclusive).await;
+    let producer = client.producer(TOPIC).await;
+    producer.send_with("early", |metadata| metadata.publish_time = 10).await.unwrap();
+    producer.send_with("wanted", |metadata| metadata.publish_time = 20).await.unwrap();
+    let mut sender = receiver.connect().await;
+    sender.open(1, 0).await;
+    for place in 0..3 {
+        assert_eq!(sender.ask(1, transfer(place)).await, Frame::Stored(()));
+    }
+    consumer.seek_to_time(20).await.unwrap();
+    consumer.resubscribe().await.unwrap();
+    consumer.flow(1);
+    assert_eq!(consumer.receive().await.text(), "wanted");
 }

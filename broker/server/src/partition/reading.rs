@@ -14,6 +14,8 @@ use crate::region::storage_error;
 
 pub const READ_BYTES: usize = 1 << 20;
 const REMEMBERED_HEADERS: usize = 64;
+/// How many older entries a seek by time passes one by one, before it settles for starting early.
+const MAX_SEEK_SCAN: u64 = 1000;
 
 /// Every record at these offsets, read a mebibyte at a time.
 pub fn records(log: Arc<dyn Log>, offsets: Range<u64>) -> impl Stream<Item = Result<Bytes, Error>> + Send {
@@ -86,6 +88,15 @@ impl Partition {
         while low < high {
             let probe = low.midpoint(high);
             if self.entry(probe).await?.message.summary().publish_time >= time { high = probe } else { low = probe + 1 }
+        }
+        // Another region's entries arrive late, and may have led the search past newer ones. Storage times never fall.
+        if self.stored.origins.len() > 1 {
+            low = self.search(self.start..high, |header| header.time >= time).await?;
+            high = high.min(low + MAX_SEEK_SCAN);
+            while low < high && self.entry(low).await?.message.summary().publish_time < time {
+                low += 1;
+            }
+            high = low;
         }
         // Older messages may live on in the compacted log.
         let Some(compacted) = self.compacted.as_ref().filter(|_| high == self.start) else { return Ok(high) };
