@@ -9,6 +9,10 @@ use roaring::RoaringTreemap;
 
 /// Enough for a batch of a million messages.
 pub const MAX_ACK_SET_WORDS: usize = 1 << 14;
+/// A set this small costs less than its entry does, so only larger ones are counted.
+const SMALL_ACK_SET_WORDS: usize = 16;
+/// What a cursor may hold of ack sets and still take a large one: 8 MiB.
+const MAX_PARTIAL_WORDS: usize = 1 << 20;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Cursor {
@@ -77,6 +81,16 @@ impl Cursor {
         low
     }
 
+    /// A client chooses the size of an ack set, so large ones are taken only while there is room.
+    pub fn has_room_for(&self, ack: &Ack) -> bool {
+        match ack {
+            Ack::Part(offset, words) if words.len() > SMALL_ACK_SET_WORDS && !self.partial.contains_key(offset) => {
+                self.partial.values().map(Vec::len).sum::<usize>() + words.len() <= MAX_PARTIAL_WORDS
+            }
+            _ => true,
+        }
+    }
+
     /// Says whether anything changed.
     pub fn apply(&mut self, ack: &Ack) -> bool {
         match *ack {
@@ -142,6 +156,16 @@ pub(crate) mod tests {
             4 => (0u64..20, 0i64..8).prop_map(|(offset, bits)| Ack::Part(offset, vec![bits])),
             1 => (0u64..20).prop_map(Ack::Below),
         ]
+    }
+
+    #[test]
+    fn large_ack_sets_are_taken_only_while_there_is_room() {
+        let (mut cursor, large) = (Cursor::default(), |offset| Ack::Part(offset, vec![-1; MAX_ACK_SET_WORDS]));
+        (0..64).for_each(|offset| assert!(cursor.has_room_for(&large(offset)) && cursor.apply(&large(offset))));
+        assert!(!cursor.has_room_for(&large(64)));
+        assert!(cursor.has_room_for(&large(63)) && cursor.has_room_for(&Ack::Part(64, vec![1])));
+        cursor.apply(&Ack::Entry(0));
+        assert!(cursor.has_room_for(&large(64)));
     }
 
     proptest! {

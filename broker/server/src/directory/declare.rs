@@ -24,7 +24,8 @@ impl Region {
             Change::Trust(spec) => self.declare_trust(spec).await,
             Change::Grant { namespace, name, owner, spec } => self.declare_grant(namespace, name, owner, spec).await,
             Change::Tenant { name, owner, spec } => {
-                let set = |record: &mut TenantRecord| record.spec = spec.clone();
+                // Rights given over REST end here, so that they do not return if the manifest is removed.
+                let set = |record: &mut TenantRecord| (record.spec, record.admin_roles) = (spec.clone(), [].into());
                 let apply = |record: &mut _| claim(record, |r| &mut r.claim, owner, &spec, set);
                 self.change_tenant(&name, |record| self.guard_tenant(&name, record, apply)).await
             }
@@ -33,6 +34,7 @@ impl Region {
                     let earlier = record.claim.as_ref().map(|claim| &claim.declared.policies);
                     record.spec.policies = overlay(&record.spec.policies, earlier, &spec.policies);
                     record.spec.rates = spec.rates;
+                    record.permissions.clear();
                     record.spec.replication = spec.replication.clone();
                 };
                 let apply = |record: &mut _| claim(record, |r| &mut r.claim, owner, &spec, set);

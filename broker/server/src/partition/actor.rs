@@ -183,8 +183,8 @@ impl Partition {
         if self.dispatch_due.take_if(|due| *due <= clock()).is_some() {
             self.stir_all();
         }
-        self.release_delayed().await?;
-        if is_tick { self.tick().await } else { Ok(()) }
+        let released = self.release_delayed().await;
+        if is_tick { self.tick().await.and(released) } else { released }
     }
 
     fn is_idle(&self) -> bool {

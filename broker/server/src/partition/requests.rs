@@ -78,6 +78,11 @@ impl Partition {
         let count = command.message_id.len() as u64;
         for id in command.message_id {
             for ack in acks(self.stored.ids(), id, is_cumulative).into_iter().flatten() {
+                if !sub.machine.cursor().has_room_for(&ack) {
+                    let error = Kind::TooMany.because("too many large batches are partly acknowledged; finish some");
+                    command.request_id.inspect(|id| client.remote.answer_ack(client.id, *id, Some(&error)));
+                    return self.journal.await_ack(client, None, lease);
+                }
                 // Expiry moves a cursor with no record, so even an ack that changes nothing is written if promised.
                 if (sub.machine.ack(&ack, now) || command.request_id.is_some()) && sub.is_durable {
                     self.journal.record_ack(name, ack);

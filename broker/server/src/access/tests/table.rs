@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
-use geminga_api::control::{Change, Outcome, Refusal};
+use geminga_api::control::{Change, Outcome, Refusal, Target};
+use geminga_api::names::NamespaceName;
 use geminga_core::wire::Command;
 use geminga_testkit::{Admin, Client, Error, ServerError, SubType, pb};
 use serde_json::json;
@@ -233,4 +234,12 @@ async fn rest_permissions_open_only_what_no_manifest_owns() {
     assert_eq!(admin.get("persistent/pay/loose/one/permissions").await.ok(), json!({"guest": ["produce"]}));
     admin.delete("persistent/pay/loose/one?force=true").await.ok();
     assert_eq!((may_produce("one").await, may_produce("two").await), (false, false));
+
+    admin.post("namespaces/pay/loose/permissions/guest", json!(["produce"])).await.ok();
+    let (name, owner) = ("pay/loose".parse::<NamespaceName>().unwrap(), owner("TopicNamespace", "team-pay"));
+    site.control
+        .declare(Change::Namespace { name: name.clone(), owner: owner.clone(), spec: Default::default() })
+        .await;
+    site.control.declare(Change::Release { target: Target::Namespace(name), owner }).await;
+    assert!(!may_produce("two").await, "a permission outlived the namespace's adoption");
 }
