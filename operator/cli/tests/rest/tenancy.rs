@@ -74,7 +74,8 @@ async fn a_policies_document_reads_back_and_can_create_its_twin() {
     admin.post("namespaces/public/b/permissions/reader", json!(["consume"])).await.ok();
     let granted = json!({"anonymous": ["produce", "consume"], "reader": ["consume"]});
     assert_eq!(admin.get("namespaces/public/b/permissions").await.ok(), granted);
-    refused(admin.delete("namespaces/public/b/permissions/reader").await, 501, "no login");
+    admin.delete("namespaces/public/b/permissions/reader").await.ok();
+    assert_eq!(admin.get("namespaces/public/b/permissions").await.ok(), json!({"anonymous": ["produce", "consume"]}));
 }
 
 #[tokio::test]
