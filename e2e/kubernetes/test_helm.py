@@ -1,5 +1,6 @@
 """The chart: what the operator may do, and what an upgrade and an uninstall do."""
 
+import itertools
 import shutil
 
 import pytest
@@ -37,9 +38,15 @@ def test_an_upgrade_brings_new_crds_and_an_object_that_the_operator_cannot_read_
 
     cluster.install(newer)
     try:
-        unreadable = team.topic("t", fromTheFuture=True)
-        eventually(lambda: cluster.apply(unreadable), 20)  # the API server takes a moment to use a new schema
-        assert "fromTheFuture" in cluster.wait_reason(unreadable, "Unreadable", "Stalled")["message"]
+        values = itertools.cycle([True, False])
+
+        def edit_until_noticed():
+            # For some seconds the API server refuses the new field, or drops it from watches that are already open.
+            unreadable = team.topic("t", fromTheFuture=next(values))
+            cluster.apply(unreadable)
+            return cluster.wait_reason(unreadable, "Unreadable", "Stalled", seconds=3)
+
+        assert "fromTheFuture" in eventually(edit_until_noticed, 90)["message"]
         cluster.apply(team.topic("other"))
         cluster.wait_ready(team.topic("other"))
         assert "orphans" not in cluster.live(team.tenant)["status"]

@@ -66,8 +66,9 @@ impl RegionSync {
             self.revision = None;
             self.last_state = None;
         }
-        // A region with links has had its id before, so its first message cannot fix a wrong one.
-        self.admitted = plan.waiting.is_none() || !state.links.is_empty();
+        // Only a new region waits, so that its first message cannot fix a wrong id. One in use must still hear of
+        // Grants and owners that are gone.
+        self.admitted = plan.waiting.is_none() || !state.links.is_empty() || !state.tenants.is_empty();
         if !self.admitted {
             return Ok(state);
         }

@@ -148,6 +148,14 @@ async fn a_second_region_gets_nothing_before_it_has_an_id() {
 }
 
 #[tokio::test]
+async fn a_region_in_use_is_not_frozen_for_want_of_a_federation() {
+    let mut rig = Rig::new("us");
+    rig.inventory.remove(&owner("Federation default"));
+    rig.broker.with(|fake| fake.state.tenants.push(Default::default()));
+    assert!(rig.sent().await.contains(&"Tenant pay".to_owned()));
+}
+
+#[tokio::test]
 async fn deleting_the_federation_freezes_the_links_and_nothing_else() {
     let mut rig = Rig::new("us");
     rig.report().await;
