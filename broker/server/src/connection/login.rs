@@ -73,9 +73,10 @@ pub async fn watch_over(
     let mut asked_for = None;
     loop {
         let login = logins.borrow_and_update().clone();
-        let Some(expires) = login.caller.expires.or(Some(u64::MAX)).filter(|expires| *expires > now()) else {
+        let expires = login.caller.expires.unwrap_or(u64::MAX);
+        if expires <= now() {
             return Kind::Unauthenticated.because("its credentials have expired");
-        };
+        }
         let left = Duration::from_millis(expires.saturating_sub(now()));
         // A client may answer with the token that it had, so it is asked again each time that half the rest is gone.
         let is_askable = can_renew && login.credentials.token.is_some() && left > LAST_REQUEST;

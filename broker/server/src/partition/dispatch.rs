@@ -1,20 +1,21 @@
 //! Feeding subscriptions. There is no cache: entries just stored are offered as they are, and a subscription that
 //! is behind reads the log.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use geminga_core::Error;
 use geminga_core::cursor::Ack;
 use geminga_core::entry::Entry;
 use geminga_core::subscription::View;
 use geminga_core::wire::pb;
+use geminga_core::{ClientKey, Error};
 use geminga_stores::ReadLimit;
 use roaring::RoaringTreemap;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{Notify, OwnedSemaphorePermit};
 
-use super::Partition;
 use super::reading::{self, READ_BYTES};
+use super::{Consumer, Partition, Sub};
 use crate::pace::clock;
 use crate::region::{now, storage_error};
 
@@ -43,6 +44,13 @@ impl Batch {
     fn get(&self, offset: u64, is_compacted: bool) -> Option<&Entry> {
         let index = self.entries.binary_search_by_key(&offset, |(offset, _)| *offset).ok()?;
         (is_compacted == self.is_compacted).then(|| &self.entries[index].1)
+    }
+}
+
+impl Sub {
+    fn note_congestion(&mut self, consumers: &HashMap<ClientKey, Consumer>, room: &Arc<Notify>) {
+        self.machine
+            .note_congestion(|key| consumers.get(&key).is_none_or(|c| c.client.remote.outbox.is_congested(room)));
     }
 }
 
@@ -115,9 +123,7 @@ impl Partition {
         };
         let Some(sub) = self.subscriptions.get_mut(name) else { return };
         sub.is_stirred = false;
-        let is_congested =
-            |key| self.consumers.get(&key).is_none_or(|c| c.client.remote.outbox.is_congested(&self.room));
-        sub.machine.note_congestion(is_congested);
+        sub.note_congestion(&self.consumers, &self.room);
         let pace = &self.dispatch_pace;
         while let Some(offset) = sub.machine.wanted(view) {
             // Each waits out the debt as it stood after its own last delivery, so that all take turns.
@@ -153,9 +159,7 @@ impl Partition {
                 sub.turn = Some(clock() + pace.wait());
             }
             if outbox.is_congested(&self.room) {
-                sub.machine.note_congestion(|key| {
-                    self.consumers.get(&key).is_none_or(|c| c.client.remote.outbox.is_congested(&self.room))
-                });
+                sub.note_congestion(&self.consumers, &self.room);
             }
         }
         if self.flags.is_terminated && sub.machine.cursor().backlog(view.end) == 0 {

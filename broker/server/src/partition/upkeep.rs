@@ -91,10 +91,7 @@ impl Partition {
     pub(super) fn first_unshipped(&self) -> u64 {
         let region = self.region.directory.region();
         let record = region.borrow();
-        let shipped = |name: &String| {
-            let peer = record.federation.as_ref()?.peers.iter().find(|peer| peer.name == *name)?;
-            Some(self.flags.shipped.get(&peer.id.into())?.end)
-        };
+        let shipped = |name: &String| Some(self.flags.shipped.get(&record.peer(name)?.id.into())?.end);
         self.settings
             .peers
             .iter()
